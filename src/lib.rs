@@ -1,0 +1,1 @@
+//! Blocking distributed locks that read like `std::sync`.

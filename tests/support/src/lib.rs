@@ -1,0 +1,1 @@
+//! Servers, a faulty proxy and child processes for the tests and benchmarks.
