@@ -1,1 +1,20 @@
 //! Servers, a faulty proxy and child processes for the tests and benchmarks.
+//!
+//! Everything listens on loopback, stops when it is dropped or this process dies, and panics when
+//! it cannot do what it was asked. Servers and proxies take `&self`, so threads can share them.
+
+mod certificates;
+mod child;
+mod port;
+mod process;
+mod proxy;
+mod redis_server;
+mod wait;
+
+pub use certificates::Certificates;
+pub use child::{Child, Parent, Role};
+pub use port::Port;
+pub use proxy::{Fault, Proxy, Request, Rule, command, containing, operation, subscription};
+pub use redis;
+pub use redis_server::{Redis, RedisBuilder, Snapshot};
+pub use wait::{PATIENCE, wait_for, wait_until};
