@@ -5,16 +5,22 @@
 
 mod certificates;
 mod child;
+mod cluster;
 mod port;
 mod process;
 mod proxy;
 mod redis_server;
+mod sentinel;
 mod wait;
+mod zookeeper;
 
 pub use certificates::Certificates;
 pub use child::{Child, Parent, Role};
+pub use cluster::{Cluster, Migration};
 pub use port::Port;
 pub use proxy::{Fault, Proxy, Request, Rule, command, containing, operation, subscription};
 pub use redis;
 pub use redis_server::{Redis, RedisBuilder, Snapshot};
+pub use sentinel::Sentinel;
 pub use wait::{PATIENCE, wait_for, wait_until};
+pub use zookeeper::{ZooKeeper, ZooKeeperBuilder, ZooKeeperNode};

@@ -54,3 +54,9 @@ impl Port {
 pub(crate) fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
+
+/// The `host:port,host:port` part of a URL.
+pub(crate) fn host_list(ports: impl Iterator<Item = u16>) -> String {
+    let hosts: Vec<_> = ports.map(|port| loopback(port).to_string()).collect();
+    hosts.join(",")
+}

@@ -15,6 +15,10 @@ use crate::{Certificates, PATIENCE, Port};
 const CONFIG: &str = "redis.conf";
 const DUMP: &str = "dump.rdb";
 const SOCKET: &str = "redis.sock";
+/// Replicas and sentinels log in as this user, with its name as the password.
+pub(crate) const PEER: &str = "peer";
+/// A diskless first sync would take seconds to begin and to be confirmed.
+const DATA_NODE: &str = "save \"\"\nrepl-diskless-sync no";
 /// How long a poll waits for a node that may be frozen.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -23,10 +27,13 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 #[must_use]
 pub struct RedisBuilder {
     lines: Vec<String>,
-    pub(crate) password: Option<String>,
-    pub(crate) certificates: Option<Arc<Certificates>>,
+    password: Option<String>,
+    certificates: Option<Arc<Certificates>>,
     client_certificates: bool,
     ipv6: bool,
+    sentinel_password: Option<String>,
+    failure_timeout: Option<Duration>,
+    is_sentinel: bool,
 }
 
 impl RedisBuilder {
@@ -60,6 +67,18 @@ impl RedisBuilder {
         self
     }
 
+    /// Requires this password at the sentinels. It is in no URL.
+    pub fn sentinel_password(mut self, password: &str) -> Self {
+        self.sentinel_password = Some(password.to_owned());
+        self
+    }
+
+    /// How long a node is silent before sentinels or a cluster declare it down; 2 s by default.
+    pub fn failure_timeout(mut self, timeout: Duration) -> Self {
+        self.failure_timeout = Some(timeout);
+        self
+    }
+
     /// Starts the server and waits until it answers.
     pub fn start(self) -> Redis {
         let redis = self.prepare();
@@ -77,6 +96,38 @@ impl RedisBuilder {
         };
         redis.daemon.folder.write(CONFIG, redis.config());
         redis
+    }
+
+    /// Lets nodes replicate from one another as [`PEER`].
+    pub(crate) fn replicated(self) -> Self {
+        self.with_defaults(&format!(
+            "user {PEER} on >{PEER} ~* &* +@all
+            masteruser {PEER}
+            masterauth {PEER}
+            repl-ping-replica-period 1"
+        ))
+    }
+
+    /// Puts `defaults` before the caller's lines, which so override them.
+    pub(crate) fn with_defaults(mut self, defaults: &str) -> Self {
+        self.lines.insert(0, defaults.to_owned());
+        self
+    }
+
+    pub(crate) fn failure_timeout_millis(&self) -> u128 {
+        self.failure_timeout
+            .unwrap_or(Duration::from_secs(2))
+            .as_millis()
+    }
+
+    /// The settings of a sentinel that watches such nodes.
+    pub(crate) fn for_sentinel(&self) -> Self {
+        Self {
+            lines: Vec::new(),
+            password: self.sentinel_password.clone(),
+            is_sentinel: true,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn url(&self, topology: &str, location: &str) -> String {
@@ -100,7 +151,7 @@ impl RedisBuilder {
 }
 
 /// Any text as one word of `redis.conf`.
-pub(crate) fn quoted(text: &str) -> String {
+fn quoted(text: &str) -> String {
     format!("\"{}\"", text.as_bytes().escape_ascii())
 }
 
@@ -230,11 +281,23 @@ impl Redis {
         self.query_within(PROBE_TIMEOUT, command).ok()
     }
 
+    /// Whether this is a replica with a working link to `primary`.
+    pub(crate) fn follows(&self, primary: &Redis) -> bool {
+        self.info("master_port") == Some(primary.port().to_string())
+            && self.info("master_link_status").as_deref() == Some("up")
+    }
+
+    /// Adds to the configuration of a server that has not been launched.
+    pub(crate) fn add_config(&self, lines: &str) {
+        self.daemon.folder.write(CONFIG, self.config() + lines);
+    }
+
     pub(crate) fn launch(&self) {
         let program = env::var_os("DISTMUTEX_TEST_REDIS").unwrap_or("redis-server".into());
         let mut command = self.daemon.folder.command(program);
-        self.daemon
-            .launch(command.arg(self.daemon.folder.join(CONFIG)));
+        command.arg(self.daemon.folder.join(CONFIG));
+        command.args(self.settings.is_sentinel.then_some("--sentinel"));
+        self.daemon.launch(&mut command);
         self.daemon.wait_until("Redis to answer", || {
             match self.try_query::<()>(&["PING"]) {
                 Ok(()) => true,
@@ -268,10 +331,10 @@ impl Redis {
             format!("bind 127.0.0.1{}", if settings.ipv6 { " ::1" } else { "" }),
             format!("port {}", self.plain_port.number()),
             format!("unixsocket {}", path(self.socket_path())),
-            "save \"\"".to_owned(),
-            // A diskless first sync takes seconds to begin and to be confirmed.
-            "repl-diskless-sync no".to_owned(),
         ];
+        if !settings.is_sentinel {
+            lines.push(DATA_NODE.to_owned());
+        }
         if let Some(password) = &settings.password {
             lines.push(format!("requirepass {}", quoted(password)));
         }
