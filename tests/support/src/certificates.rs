@@ -50,11 +50,7 @@ impl Certificates {
             "req -x509 -config openssl.cnf -days 7 -nodes -subj /CN={name} {signing} \
              -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout {name}.key -out {name}.crt"
         );
-        let output = self
-            .folder
-            .command("openssl")
-            .args(arguments.split(' '))
-            .output();
+        let output = self.folder.command("openssl").args(arguments.split(' ')).output();
         let output = output.expect("start openssl, which ./tests/run installs");
         assert!(
             output.status.success(),

@@ -50,10 +50,7 @@ impl Role {
     /// The role `name` that another test defines, for tests whose servers start before their body.
     /// `test` is its full name, such as `roles::worker`; it may be `#[ignore]`d.
     pub fn defined_in(test: &str, name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            test: test.to_owned(),
-        }
+        Self { name: name.to_owned(), test: test.to_owned() }
     }
 
     /// Starts a process in this role. It reads `args` with [`Parent::arg`].
@@ -119,17 +116,10 @@ impl Child {
         let output = BufReader::new(process.child.stdout.take().expect("piped above"));
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
+            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
         let input = process.child.stdin.take();
-        Self {
-            process,
-            input,
-            lines,
-        }
+        Self { process, input, lines }
     }
 
     /// The process id.
@@ -147,8 +137,7 @@ impl Child {
     /// The child's next line. Panics if it ends or stays silent for [`PATIENCE`].
     #[track_caller]
     pub fn receive(&self) -> String {
-        self.receive_timeout(PATIENCE)
-            .expect("the child stayed silent")
+        self.receive_timeout(PATIENCE).expect("the child stayed silent")
     }
 
     /// The child's next line, or `None` after `timeout`. Panics if it has ended without one.

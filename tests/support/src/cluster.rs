@@ -23,18 +23,14 @@ impl RedisBuilder {
             self.failure_timeout_millis()
         ));
         let nodes: [Redis; 2 * SHARDS] = array::from_fn(|_| settings.clone().start());
-        let ids = nodes
-            .each_ref()
-            .map(|node| node.query(&["CLUSTER", "MYID"]));
+        let ids = nodes.each_ref().map(|node| node.query(&["CLUSTER", "MYID"]));
         for (index, node) in nodes.iter().enumerate() {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
         }
         for (shard, primary) in nodes[..SHARDS].iter().enumerate() {
             let slots = Vec::from_iter(shard * SLOTS / SHARDS..(shard + 1) * SLOTS / SHARDS);
-            let added = redis::cmd("CLUSTER")
-                .arg("ADDSLOTS")
-                .arg(slots)
-                .exec(&mut primary.connection());
+            let added =
+                redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut primary.connection());
             added.expect("assign the slots");
         }
         // Every pair meets, which is quicker than gossip.
@@ -43,11 +39,7 @@ impl RedisBuilder {
                 node.run(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string()]);
             }
         }
-        let cluster = Cluster {
-            nodes,
-            ids,
-            settings: self,
-        };
+        let cluster = Cluster { nodes, ids, settings: self };
         for (replica, id) in cluster.nodes[SHARDS..].iter().zip(&cluster.ids) {
             wait_for("a replica to know its primary", || {
                 replica.probe::<()>(&["CLUSTER", "REPLICATE", id])
@@ -84,10 +76,7 @@ impl Cluster {
 
     /// `redis+cluster://<two of the nodes>`, with the password and `rediss` where they apply.
     pub fn url(&self) -> String {
-        self.settings.url(
-            "+cluster",
-            &host_list(self.nodes[..2].iter().map(Redis::port)),
-        )
+        self.settings.url("+cluster", &host_list(self.nodes[..2].iter().map(Redis::port)))
     }
 
     /// All nodes: the three first primaries, then their replicas in the same order.
@@ -98,9 +87,7 @@ impl Cluster {
     /// The slot of `key`.
     pub fn slot(&self, key: &str) -> u16 {
         wait_for("a node to answer", || {
-            self.nodes
-                .iter()
-                .find_map(|node| node.probe(&["CLUSTER", "KEYSLOT", key]))
+            self.nodes.iter().find_map(|node| node.probe(&["CLUSTER", "KEYSLOT", key]))
         })
     }
 
@@ -127,9 +114,7 @@ impl Cluster {
 
     /// The replica that follows `primary`.
     pub fn replica_of(&self, primary: &Redis) -> &Redis {
-        wait_for("a replica", || {
-            self.nodes.iter().find(|node| node.follows(primary))
-        })
+        wait_for("a replica", || self.nodes.iter().find(|node| node.follows(primary)))
     }
 
     /// Waits until another node than `old` serves `key`, and returns it.
@@ -146,16 +131,12 @@ impl Cluster {
             let maps: Vec<_> = running.iter().map(|node| slot_map(node)).collect();
             let Some(map) = &maps[0] else { return false };
             let is_in_place = |node: &Redis| {
-                let range = map
-                    .iter()
-                    .find(|range| range.ids.iter().any(|id| id == self.id(node)));
+                let range = map.iter().find(|range| range.ids.iter().any(|id| id == self.id(node)));
                 let primary = range.map(|range| self.node(&range.ids[0]));
                 primary.is_some_and(|primary| ptr::eq(primary, node) || node.follows(primary))
             };
             maps.iter().all(|other| *other == maps[0])
-                && map
-                    .iter()
-                    .all(|range| self.node(&range.ids[0]).is_running())
+                && map.iter().all(|range| self.node(&range.ids[0]).is_running())
                 && running.iter().all(|node| is_ok(node) && is_in_place(node))
         });
     }
@@ -164,20 +145,12 @@ impl Cluster {
     pub fn begin_migration(&self, key: &str) -> Migration<'_> {
         let source = self.owner(key);
         let primaries = self.primaries();
-        let mut from_source = primaries
-            .iter()
-            .cycle()
-            .skip_while(|node| !ptr::eq(**node, source));
+        let mut from_source = primaries.iter().cycle().skip_while(|node| !ptr::eq(**node, source));
         let target = from_source.nth(1).expect("a cycle has no end");
         let slot = self.slot(key).to_string();
         target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", self.id(source)]);
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", self.id(target)]);
-        Migration {
-            cluster: self,
-            slot,
-            source,
-            target,
-        }
+        Migration { cluster: self, slot, source, target }
     }
 
     /// Moves the slot of `key`, with its keys, to the next primary.
@@ -192,8 +165,7 @@ impl Cluster {
         };
         let mut maps = self.nodes.iter().filter_map(slot_map);
         let first = maps.next()?;
-        maps.all(|map| owners(&map) == owners(&first))
-            .then_some(first)
+        maps.all(|map| owners(&map) == owners(&first)).then_some(first)
     }
 
     fn id(&self, node: &Redis) -> &str {
@@ -202,17 +174,12 @@ impl Cluster {
     }
 
     fn node(&self, id: &str) -> &Redis {
-        &self.nodes[self
-            .ids
-            .iter()
-            .position(|other| other == id)
-            .expect("a known id")]
+        &self.nodes[self.ids.iter().position(|other| other == id).expect("a known id")]
     }
 }
 
 fn is_ok(node: &Redis) -> bool {
-    node.probe::<String>(&["CLUSTER", "INFO"])
-        .is_some_and(|info| info.contains("cluster_state:ok"))
+    node.probe::<String>(&["CLUSTER", "INFO"]).is_some_and(|info| info.contains("cluster_state:ok"))
 }
 
 fn slot_map(node: &Redis) -> Option<Vec<SlotRange>> {
@@ -245,24 +212,13 @@ pub struct Migration<'a> {
 impl Migration<'_> {
     /// The slot's keys that are still at the source.
     pub fn keys_left(&self) -> Vec<String> {
-        self.source
-            .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000000"])
+        self.source.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000000"])
     }
 
     /// Moves one key, if it exists.
     pub fn move_key(&self, key: &str) {
         let port = self.target.port().to_string();
-        self.source.run(&[
-            "MIGRATE",
-            "127.0.0.1",
-            &port,
-            key,
-            "0",
-            "60000",
-            "AUTH2",
-            PEER,
-            PEER,
-        ]);
+        self.source.run(&["MIGRATE", "127.0.0.1", &port, key, "0", "60000", "AUTH2", PEER, PEER]);
     }
 
     /// Moves the remaining keys and gives the slot to the target.
@@ -273,13 +229,7 @@ impl Migration<'_> {
             keys.is_empty()
         });
         for node in [self.target, self.source] {
-            node.run(&[
-                "CLUSTER",
-                "SETSLOT",
-                &self.slot,
-                "NODE",
-                self.cluster.id(self.target),
-            ]);
+            node.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", self.cluster.id(self.target)]);
         }
         wait_for("the nodes to agree", || self.cluster.agreed_map());
     }

@@ -44,10 +44,7 @@ impl Port {
             probe.set_reuse_address(true)?;
             probe.bind(&loopback(port).into())?;
         }
-        Ok(Self {
-            number,
-            _reservation: reservation,
-        })
+        Ok(Self { number, _reservation: reservation })
     }
 }
 

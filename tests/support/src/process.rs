@@ -50,10 +50,7 @@ impl Folder {
         let dir = TempDir::with_prefix("distmutex-").expect("create a temporary folder");
         // The pause lets the server that writes here die first.
         let cleanup = Cleanup::new(r#"sleep 1; rm -rf -- "$1""#, dir.path());
-        Self {
-            dir,
-            _cleanup: cleanup,
-        }
+        Self { dir, _cleanup: cleanup }
     }
 
     pub fn join(&self, name: &str) -> PathBuf {
@@ -96,10 +93,7 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        assert!(
-            self.cleanup.is_some(),
-            "{signal} for a process that has ended"
-        );
+        assert!(self.cleanup.is_some(), "{signal} for a process that has ended");
         kill(Pid::from_raw(self.child.id() as i32), signal).expect("signal the process");
     }
 
@@ -126,17 +120,12 @@ impl Daemon {
     const LOG: &str = "server.log";
 
     pub fn new() -> Self {
-        Self {
-            process: Mutex::new(None),
-            folder: Folder::new(),
-        }
+        Self { process: Mutex::new(None), folder: Folder::new() }
     }
 
     pub fn launch(&self, command: &mut Command) {
         let log = File::create(self.folder.join(Self::LOG)).expect("create the log");
-        command
-            .stdout(log.try_clone().expect("share the log"))
-            .stderr(log);
+        command.stdout(log.try_clone().expect("share the log")).stderr(log);
         *self.process.lock() = Some(Process::spawn(command));
     }
 
@@ -150,9 +139,7 @@ impl Daemon {
 
     pub fn is_running(&self) -> bool {
         let mut process = self.process.lock();
-        process
-            .as_mut()
-            .is_some_and(|process| process.exit_status().is_none())
+        process.as_mut().is_some_and(|process| process.exit_status().is_none())
     }
 
     pub fn log(&self) -> String {
@@ -160,11 +147,7 @@ impl Daemon {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.process
-            .lock()
-            .as_ref()
-            .expect("the server was killed")
-            .signal(signal);
+        self.process.lock().as_ref().expect("the server was killed").signal(signal);
     }
 
     pub fn kill(&self) {

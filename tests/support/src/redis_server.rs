@@ -115,9 +115,7 @@ impl RedisBuilder {
     }
 
     pub(crate) fn failure_timeout_millis(&self) -> u128 {
-        self.failure_timeout
-            .unwrap_or(Duration::from_secs(2))
-            .as_millis()
+        self.failure_timeout.unwrap_or(Duration::from_secs(2)).as_millis()
     }
 
     /// The settings of a sentinel that watches such nodes.
@@ -131,18 +129,12 @@ impl RedisBuilder {
     }
 
     pub(crate) fn url(&self, topology: &str, location: &str) -> String {
-        let scheme = if self.certificates.is_some() {
-            "rediss"
-        } else {
-            "redis"
-        };
+        let scheme = if self.certificates.is_some() { "rediss" } else { "redis" };
         format!("{scheme}{topology}://{}{location}", self.user_info())
     }
 
     fn user_info(&self) -> String {
-        self.encoded_password()
-            .map(|password| format!(":{password}@"))
-            .unwrap_or_default()
+        self.encoded_password().map(|password| format!(":{password}@")).unwrap_or_default()
     }
 
     fn encoded_password(&self) -> Option<String> {
@@ -201,23 +193,13 @@ impl Redis {
 
     /// `redis+unix://<socket>`, with the password as `?pass=`.
     pub fn unix_url(&self) -> String {
-        let query = self
-            .settings
-            .encoded_password()
-            .map(|password| format!("?pass={password}"));
-        format!(
-            "redis+unix://{}{}",
-            self.socket_path().display(),
-            query.unwrap_or_default()
-        )
+        let query = self.settings.encoded_password().map(|password| format!("?pass={password}"));
+        format!("redis+unix://{}{}", self.socket_path().display(), query.unwrap_or_default())
     }
 
     /// The certificates of a TLS server.
     pub fn certificates(&self) -> &Certificates {
-        self.settings
-            .certificates
-            .as_ref()
-            .expect("a server with TLS")
+        self.settings.certificates.as_ref().expect("a server with TLS")
     }
 
     /// A new connection as the default user, without TLS.
@@ -247,8 +229,7 @@ impl Redis {
 
     /// One field of `INFO`, such as `run_id`; `None` if it is absent or the server is silent.
     pub fn info(&self, field: &str) -> Option<String> {
-        self.probe::<redis::InfoDict>(&["INFO", "everything"])?
-            .get(field)
+        self.probe::<redis::InfoDict>(&["INFO", "everything"])?.get(field)
     }
 
     daemon_controls!();
@@ -312,9 +293,7 @@ impl Redis {
         timeout: Duration,
         command: &[&str],
     ) -> RedisResult<T> {
-        redis::Cmd::new()
-            .arg(command)
-            .query(&mut self.connect(timeout)?)
+        redis::Cmd::new().arg(command).query(&mut self.connect(timeout)?)
     }
 
     fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
@@ -339,11 +318,7 @@ impl Redis {
             lines.push(format!("requirepass {}", quoted(password)));
         }
         if let Some(certificates) = &settings.certificates {
-            let required = if settings.client_certificates {
-                "yes"
-            } else {
-                "no"
-            };
+            let required = if settings.client_certificates { "yes" } else { "no" };
             lines.extend([
                 format!("tls-port {}", self.port()),
                 format!("tls-cert-file {}", path(certificates.server_certificate())),

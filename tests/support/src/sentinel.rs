@@ -25,9 +25,7 @@ impl RedisBuilder {
             replica.launch();
         }
         // Sentinels that saw a broken link would look again only after 10 s.
-        wait_until("replication", || {
-            replicas.iter().all(|replica| replica.follows(primary))
-        });
+        wait_until("replication", || replicas.iter().all(|replica| replica.follows(primary)));
         for sentinel in &group.sentinels {
             sentinel.add_config(&group.sentinel_config(sentinel));
             sentinel.launch();
@@ -59,8 +57,7 @@ impl Sentinel {
     /// `redis+sentinel://<sentinels>/<service>`, with the data nodes' password and `rediss` where
     /// they apply.
     pub fn url(&self) -> String {
-        self.settings
-            .url("+sentinel", &format!("{}/{SERVICE}", self.hosts()))
+        self.settings.url("+sentinel", &format!("{}/{SERVICE}", self.hosts()))
     }
 
     /// The sentinels, as `host:port,host:port,host:port`.
@@ -86,17 +83,12 @@ impl Sentinel {
     /// The other data nodes.
     pub fn replicas(&self) -> Vec<&Redis> {
         let primary = self.primary();
-        self.nodes
-            .iter()
-            .filter(|node| !ptr::eq(*node, primary))
-            .collect()
+        self.nodes.iter().filter(|node| !ptr::eq(*node, primary)).collect()
     }
 
     /// Waits until a majority of sentinels names another primary than `old`, and returns it.
     pub fn wait_for_failover(&self, old: &Redis) -> &Redis {
-        wait_for("a failover", || {
-            self.elected().filter(|node| !ptr::eq(*node, old))
-        })
+        wait_for("a failover", || self.elected().filter(|node| !ptr::eq(*node, old)))
     }
 
     /// Runs `SENTINEL FAILOVER` and returns the new primary. The old one takes writes for some
@@ -127,9 +119,8 @@ impl Sentinel {
     pub fn wait_until_settled(&self) {
         wait_until("the Sentinel group to settle", || {
             let primary = self.primary();
-            let replicas: Vec<_> = running(&self.nodes)
-                .filter(|node| !ptr::eq(*node, primary))
-                .collect();
+            let replicas: Vec<_> =
+                running(&self.nodes).filter(|node| !ptr::eq(*node, primary)).collect();
             let peers = running(&self.sentinels).count() - 1;
             primary.info("role").as_deref() == Some("master")
                 && replicas.iter().all(|replica| replica.follows(primary))
@@ -161,12 +152,7 @@ impl Sentinel {
             id = sentinel.port(),
             primary = self.nodes[0].port(),
         );
-        for port in self
-            .sentinels
-            .iter()
-            .map(Redis::port)
-            .filter(|port| *port != sentinel.port())
-        {
+        for port in self.sentinels.iter().map(Redis::port).filter(|port| *port != sentinel.port()) {
             config += &format!("sentinel known-sentinel {SERVICE} 127.0.0.1 {port} {port:040}\n");
         }
         config
@@ -190,14 +176,11 @@ fn named_primary(sentinel: &Redis) -> Option<u16> {
 
 /// How many of the `REPLICAS` or `SENTINELS` this sentinel is connected to and finds well.
 fn healthy(sentinel: &Redis, kind: &str) -> usize {
-    let members: Vec<HashMap<String, String>> = sentinel
-        .probe(&["SENTINEL", kind, SERVICE])
-        .unwrap_or_default();
+    let members: Vec<HashMap<String, String>> =
+        sentinel.probe(&["SENTINEL", kind, SERVICE]).unwrap_or_default();
     let is_well = |member: &&HashMap<String, String>| {
         matches!(&*member["flags"], "slave" | "sentinel")
-            && member
-                .get("master-link-status")
-                .is_none_or(|status| status == "ok")
+            && member.get("master-link-status").is_none_or(|status| status == "ok")
     };
     members.iter().filter(is_well).count()
 }

@@ -78,9 +78,7 @@ impl ZooKeeperBuilder {
     }
 
     fn start_nodes(self, count: usize) -> ZooKeeper {
-        let nodes: Vec<_> = (0..count)
-            .map(|_| ZooKeeperNode::new(self.clone()))
-            .collect();
+        let nodes: Vec<_> = (0..count).map(|_| ZooKeeperNode::new(self.clone())).collect();
         let mut members = String::new();
         for (id, node) in (1..).zip(&nodes).filter(|_| count > 1) {
             let [quorum, election] = node.peer_ports.each_ref().map(Port::number);
@@ -92,10 +90,7 @@ impl ZooKeeperBuilder {
             node.launch();
         }
         let zookeeper = ZooKeeper { nodes };
-        zookeeper
-            .nodes
-            .iter()
-            .for_each(ZooKeeperNode::wait_until_serving);
+        zookeeper.nodes.iter().for_each(ZooKeeperNode::wait_until_serving);
         zookeeper
     }
 }
@@ -141,11 +136,7 @@ impl ZooKeeper {
 
     /// The certificates of servers with TLS.
     pub fn certificates(&self) -> &Certificates {
-        self.nodes[0]
-            .settings
-            .certificates
-            .as_ref()
-            .expect("a server with TLS")
+        self.nodes[0].settings.certificates.as_ref().expect("a server with TLS")
     }
 
     /// The servers.
@@ -209,8 +200,7 @@ impl ZooKeeperNode {
 
     /// Waits until the server takes clients.
     pub fn wait_until_serving(&self) {
-        self.daemon
-            .wait_until("ZooKeeper to serve", || self.mode().is_some());
+        self.daemon.wait_until("ZooKeeper to serve", || self.mode().is_some());
     }
 
     fn new(settings: ZooKeeperBuilder) -> Self {
@@ -250,22 +240,15 @@ impl ZooKeeperNode {
         let classpath = env::var_os("DISTMUTEX_TEST_ZOOKEEPER_CLASSPATH");
         let mut command = self.daemon.folder.command("java");
         command.args(JVM_FLAGS).args(&self.settings.jvm_flags);
-        command
-            .arg("-cp")
-            .arg(classpath.unwrap_or(DEBIAN_CLASSPATH.into()));
-        command.args([
-            "org.apache.zookeeper.server.quorum.QuorumPeerMain",
-            "./zoo.cfg",
-        ]);
+        command.arg("-cp").arg(classpath.unwrap_or(DEBIAN_CLASSPATH.into()));
+        command.args(["org.apache.zookeeper.server.quorum.QuorumPeerMain", "./zoo.cfg"]);
         self.daemon.launch(&mut command);
     }
 
     /// `standalone`, `leader` or `follower`; `None` while it does not serve.
     fn mode(&self) -> Option<String> {
         let report = self.try_ask("srvr").ok()?;
-        report
-            .lines()
-            .find_map(|line| Some(line.strip_prefix("Mode: ")?.to_owned()))
+        report.lines().find_map(|line| Some(line.strip_prefix("Mode: ")?.to_owned()))
     }
 
     fn try_ask(&self, word: &str) -> io::Result<String> {

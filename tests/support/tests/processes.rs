@@ -36,8 +36,6 @@ fn killed_test_leaves_no_server_or_folder() {
     let socket = PathBuf::from(child.receive());
     assert!(TcpStream::connect(&address).is_ok() && socket.exists());
     child.kill();
-    wait_until("the port to close", || {
-        TcpStream::connect(&address).is_err()
-    });
+    wait_until("the port to close", || TcpStream::connect(&address).is_err());
     wait_until("the folder to go", || !socket.parent().unwrap().exists());
 }

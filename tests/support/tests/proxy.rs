@@ -19,22 +19,16 @@ impl Wire {
     /// Sends commands, parted by `;`, in one write.
     fn send(&mut self, commands: &str) -> &mut Self {
         let pack = |line: &str| {
-            redis::Cmd::new()
-                .arg(Vec::from_iter(line.split(' ')))
-                .get_packed_command()
+            redis::Cmd::new().arg(Vec::from_iter(line.split(' '))).get_packed_command()
         };
-        self.0
-            .write_all(&Vec::from_iter(commands.split(';').flat_map(pack)))
-            .unwrap();
+        self.0.write_all(&Vec::from_iter(commands.split(';').flat_map(pack))).unwrap();
         self
     }
 
     fn read(&mut self, length: usize, timeout: Duration) -> Result<String, ErrorKind> {
         self.0.set_read_timeout(Some(timeout)).unwrap();
         let mut bytes = vec![0; length];
-        self.0
-            .read_exact(&mut bytes)
-            .map_err(|error| error.kind())?;
+        self.0.read_exact(&mut bytes).map_err(|error| error.kind())?;
         Ok(String::from_utf8(bytes).unwrap())
     }
 
@@ -45,10 +39,7 @@ impl Wire {
 
     #[track_caller]
     fn expect_silence(&mut self) {
-        assert_eq!(
-            self.read(1, Duration::from_millis(100)),
-            Err(ErrorKind::WouldBlock)
-        );
+        assert_eq!(self.read(1, Duration::from_millis(100)), Err(ErrorKind::WouldBlock));
     }
 }
 
@@ -92,8 +83,7 @@ fn delayed_requests_overlap() {
 fn dropped_reply_is_of_a_script_that_ran() {
     let (server, proxy, mut wire) = start();
     let rule = proxy.on(operation("acquire"), Fault::DropReply);
-    wire.send(&format!("EVALSHA {:040} 1 n acquire", 0))
-        .expect("-NOSCRIPT");
+    wire.send(&format!("EVALSHA {:040} 1 n acquire", 0)).expect("-NOSCRIPT");
     while wire.read(1, PATIENCE).unwrap() != "\n" {}
     assert!(!rule.has_fired());
     wire.send("EVAL return(redis.call('incr',KEYS[1])) 1 n acquire");
@@ -142,8 +132,7 @@ fn swallowed_and_reset_requests_never_run() {
 fn canned_answer_keeps_its_place_in_a_pipeline() {
     let (_server, proxy, mut wire) = start();
     proxy.on(command("DECR"), Fault::error("BUSY now"));
-    wire.send("INCR n;DECR n;INCR n")
-        .expect(":1\r\n-BUSY now\r\n:2\r\n");
+    wire.send("INCR n;DECR n;INCR n").expect(":1\r\n-BUSY now\r\n:2\r\n");
 }
 
 #[test]
@@ -154,9 +143,7 @@ fn black_hole_and_refusal_end_on_heal() {
     proxy.refuse();
     wire.send("INCR n").expect_silence();
     assert_eq!(counter(&server), None);
-    wait_until("a refusal", || {
-        TcpStream::connect(("127.0.0.1", proxy.port())).is_err()
-    });
+    wait_until("a refusal", || TcpStream::connect(("127.0.0.1", proxy.port())).is_err());
     proxy.heal();
     wire.expect(":1\r\n");
     Wire::to(&proxy).send("INCR n").expect(":2\r\n");
@@ -168,13 +155,8 @@ fn black_hole_and_refusal_end_on_heal() {
 fn faults_on_subscribers_spare_other_connections() {
     let (_server, proxy, mut wire) = start();
     let mut subscriber = Wire::to(&proxy);
-    subscriber
-        .send("SUBSCRIBE c")
-        .expect("*3\r\n$9\r\nsubscribe\r\n$1\r\nc\r\n:1\r\n");
-    assert_eq!(
-        (proxy.count(subscription()), proxy.subscribed_connections()),
-        (1, 1)
-    );
+    subscriber.send("SUBSCRIBE c").expect("*3\r\n$9\r\nsubscribe\r\n$1\r\nc\r\n:1\r\n");
+    assert_eq!((proxy.count(subscription()), proxy.subscribed_connections()), (1, 1));
     proxy.hold_subscribers();
     wire.send("PUBLISH c m").expect(":1\r\n");
     subscriber.expect_silence();

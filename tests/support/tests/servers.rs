@@ -8,48 +8,25 @@ const PASSWORD: &str = "p@ss: \"/é\\";
 
 fn is_trusted(port: u16, certificates: &Certificates) -> bool {
     let mut command = Command::new("openssl");
-    command.args([
-        "s_client",
-        "-verify_return_error",
-        "-verify_ip",
-        "127.0.0.1",
-    ]);
+    command.args(["s_client", "-verify_return_error", "-verify_ip", "127.0.0.1"]);
     command.args(["-connect", &format!("127.0.0.1:{port}")]);
     command.arg("-CAfile").arg(certificates.ca());
     command.arg("-cert").arg(certificates.client_certificate());
     command.arg("-key").arg(certificates.client_key());
-    command
-        .stdin(Stdio::null())
-        .output()
-        .unwrap()
-        .status
-        .success()
+    command.stdin(Stdio::null()).output().unwrap().status.success()
 }
 
 fn write_replicated(primary: &Redis, key: &str, replicas: u32) {
     let mut pipeline = redis::pipe();
-    pipeline
-        .set(key, 1)
-        .ignore()
-        .cmd("WAIT")
-        .arg(replicas)
-        .arg(30_000);
-    assert_eq!(
-        pipeline.query::<(u32,)>(&mut primary.connection()).unwrap(),
-        (replicas,)
-    );
+    pipeline.set(key, 1).ignore().cmd("WAIT").arg(replicas).arg(30_000);
+    assert_eq!(pipeline.query::<(u32,)>(&mut primary.connection()).unwrap(), (replicas,));
 }
 
 #[test]
 fn redis_restarts_empty_or_from_a_snapshot() {
     let server = Redis::builder().password(PASSWORD).start();
     let mut client = redis::Client::open(server.url()).unwrap();
-    let mut increment = || {
-        redis::cmd("INCR")
-            .arg("n")
-            .query::<u32>(&mut client)
-            .unwrap()
-    };
+    let mut increment = || redis::cmd("INCR").arg("n").query::<u32>(&mut client).unwrap();
     increment();
     let snapshot = server.snapshot();
     increment();
@@ -121,9 +98,7 @@ fn zookeeper_serves_tls_after_a_restart() {
     let server = zookeeper.leader();
     server.restart();
     assert_eq!(server.metric("zk_ephemerals_count"), 0);
-    wait_until("the TLS port", || {
-        is_trusted(server.tls_port(), zookeeper.certificates())
-    });
+    wait_until("the TLS port", || is_trusted(server.tls_port(), zookeeper.certificates()));
 }
 
 #[test]

@@ -161,10 +161,7 @@ impl Link {
 
     fn write_requests(&self, queue: Receiver<Packet>) {
         for packet in queue {
-            if let Some(trap) = packet
-                .trap
-                .as_ref()
-                .filter(|trap| trap.fault == Fault::HoldRequest)
+            if let Some(trap) = packet.trap.as_ref().filter(|trap| trap.fault == Fault::HoldRequest)
             {
                 trap.released.pass();
             }
@@ -206,11 +203,7 @@ impl Link {
             }
             if !dropping {
                 let bytes = self.with_canned_answers(bytes.to_vec());
-                let _ = queue.send(Packet {
-                    due,
-                    bytes,
-                    trap: held_by,
-                });
+                let _ = queue.send(Packet { due, bytes, trap: held_by });
             }
         });
     }

@@ -42,11 +42,7 @@ impl Shared {
     }
 
     fn trap_for(&self, request: &Request) -> Option<Arc<Trap>> {
-        self.traps
-            .lock()
-            .iter()
-            .find(|trap| trap.catches(request))
-            .cloned()
+        self.traps.lock().iter().find(|trap| trap.catches(request)).cloned()
     }
 }
 
@@ -73,16 +69,9 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy for the loopback port `target`.
     pub fn start(target: u16) -> Self {
-        let shared = Shared {
-            target,
-            requests: Mutex::new(Some(Vec::new())),
-            ..Shared::default()
-        };
-        let proxy = Self {
-            shared: Arc::new(shared),
-            acceptor: Mutex::default(),
-            port: Port::reserve(),
-        };
+        let shared = Shared { target, requests: Mutex::new(Some(Vec::new())), ..Shared::default() };
+        let proxy =
+            Self { shared: Arc::new(shared), acceptor: Mutex::default(), port: Port::reserve() };
         proxy.heal();
         proxy
     }
@@ -151,15 +140,12 @@ impl Proxy {
     pub fn accept(&self) {
         self.acceptor.lock().get_or_insert_with(|| {
             // A child between fork and exec can still hold the previous listener.
-            let listener = wait_for("the proxy's port", || {
-                TcpListener::bind(loopback(self.port())).ok()
-            });
+            let listener =
+                wait_for("the proxy's port", || TcpListener::bind(loopback(self.port())).ok());
             let shared = self.shared.clone();
             shared.refusing.store(false, SeqCst);
             thread::spawn(move || {
-                let clients = listener
-                    .incoming()
-                    .take_while(|_| !shared.refusing.load(SeqCst));
+                let clients = listener.incoming().take_while(|_| !shared.refusing.load(SeqCst));
                 for client in clients.flatten() {
                     // If the server is down, the client sees its connection close.
                     let _ = Link::open(shared.accepted.fetch_add(1, SeqCst), client, &shared);
@@ -191,11 +177,7 @@ impl Proxy {
 
     /// What clients have sent, in order of arrival, whether or not the server got it.
     pub fn requests(&self) -> Vec<Request> {
-        self.shared
-            .requests
-            .lock()
-            .clone()
-            .expect("recording has stopped")
+        self.shared.requests.lock().clone().expect("recording has stopped")
     }
 
     /// How many recorded requests match, as in `count(command("WAIT"))`. A script that meets
@@ -220,18 +202,11 @@ impl Proxy {
     }
 
     fn links(&self) -> Vec<Arc<Link>> {
-        self.shared
-            .links
-            .lock()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect()
+        self.shared.links.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     fn subscribers(&self) -> impl Iterator<Item = Arc<Link>> {
-        self.links()
-            .into_iter()
-            .filter(|link| link.subscribed.load(SeqCst))
+        self.links().into_iter().filter(|link| link.subscribed.load(SeqCst))
     }
 
     fn open_gates(&self) {

@@ -37,11 +37,7 @@ impl Framing {
             Self::ZooKeeper => end = 4 + u32::from_be_bytes(*bytes.first_chunk()?) as usize,
             Self::Opaque => end = bytes.len().max(1),
         }
-        Some(Request {
-            connection,
-            bytes: bytes.get(..end)?.to_vec(),
-            args,
-        })
+        Some(Request { connection, bytes: bytes.get(..end)?.to_vec(), args })
     }
 }
 
@@ -74,9 +70,7 @@ pub struct Request {
 impl Request {
     /// A Redis command's words, its name first; empty for another protocol.
     pub fn args(&self) -> Vec<String> {
-        (0..self.args.len())
-            .filter_map(|index| self.word(index))
-            .collect()
+        (0..self.args.len()).filter_map(|index| self.word(index)).collect()
     }
 
     /// A Redis command's name in upper case; empty for another protocol.
@@ -125,11 +119,7 @@ impl fmt::Debug for Request {
 
 /// Matches a script call by its [operation](Request::operation).
 pub fn operation(name: &'static str) -> impl Fn(&Request) -> bool {
-    move |request| {
-        request
-            .operation()
-            .is_some_and(|operation| operation == name)
-    }
+    move |request| request.operation().is_some_and(|operation| operation == name)
 }
 
 /// Matches a Redis command by its name.

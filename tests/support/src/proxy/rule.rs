@@ -65,8 +65,7 @@ impl Gate {
     #[track_caller]
     fn expect_open(&self, what: &str) {
         let mut open = self.open.lock();
-        self.opened
-            .wait_while_for(&mut open, |open| !*open, PATIENCE);
+        self.opened.wait_while_for(&mut open, |open| !*open, PATIENCE);
         assert!(*open, "timed out waiting for: {what}");
     }
 }
@@ -124,9 +123,7 @@ impl Rule {
     #[track_caller]
     pub fn deliver(&self) {
         self.release();
-        self.0
-            .answered
-            .expect_open("the answer to the held request");
+        self.0.answered.expect_open("the answer to the held request");
     }
 
     /// Withdraws the rule if it has not matched yet, and releases what it holds.

@@ -1,0 +1,88 @@
+//! URLs, which unlike ordinary ones may list several hosts.
+
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use crate::error::{Error, Result};
+use crate::settings::Credentials;
+
+/// A parsed and percent-decoded URL. It has no `Debug`, for the password.
+pub(crate) struct Address {
+    /// In lower case.
+    pub scheme: String,
+    pub credentials: Option<Credentials>,
+    /// Each with its port, if it has one. An IPv6 address has no brackets.
+    pub hosts: Vec<(String, Option<u16>)>,
+    /// Empty, or with its leading slash.
+    pub path: String,
+    options: Vec<(String, String)>,
+}
+
+/// No message quotes the URL: a misplaced character can put the password in any part of it.
+pub(crate) fn invalid(fault: impl Into<String>) -> Error {
+    Error::InvalidUrl(fault.into())
+}
+
+const ESCAPE_HINT: &str = "in a password or a path, write / ? # @ as %2F %3F %23 %40";
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (scheme, rest) = (text.trim().split_once("://"))
+            .ok_or_else(|| invalid("it needs a scheme, as in redis://127.0.0.1:6379"))?;
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let with_host = |host: &str| {
+            Url::parse(&format!("{scheme}://{user_info}{host}{tail}"))
+                .map_err(|error| invalid(format!("{error}; {ESCAPE_HINT}")))
+        };
+        let urls =
+            hosts.split(',').map(|host| with_host(host.trim())).collect::<Result<Vec<_>>>()?;
+
+        let url = &urls[0];
+        if url.fragment().is_some() || (url.has_host() && url.path().contains('@')) {
+            return Err(invalid(format!("it has a stray # or @; {ESCAPE_HINT}")));
+        }
+        if urls.len() > 1 && !urls.iter().all(Url::has_host) {
+            return Err(invalid("its list of hosts has an empty entry"));
+        }
+        let user = Some(decode(url.username())?).filter(|user| !user.is_empty());
+        let password = url.password().map(decode).transpose()?;
+        Ok(Self {
+            scheme: url.scheme().to_owned(),
+            credentials: (user.is_some() || password.is_some())
+                .then(|| Credentials { user, password: password.unwrap_or_default() }),
+            hosts: urls.iter().filter_map(|url| Some((bare(url.host()?), url.port()))).collect(),
+            path: decode(url.path())?,
+            options: url.query_pairs().into_owned().collect(),
+        })
+    }
+
+    /// Removes and returns an option of the query.
+    pub fn take(&mut self, key: &str) -> Option<String> {
+        let index = self.options.iter().position(|(found, _)| found == key)?;
+        Some(self.options.remove(index).1)
+    }
+
+    /// Fails if the query has an option that nobody took.
+    pub fn check_no_options_left(&self) -> Result<()> {
+        if self.options.is_empty() {
+            return Ok(());
+        }
+        Err(invalid(format!(
+            "it has an option that {}:// does not take; {ESCAPE_HINT}",
+            self.scheme
+        )))
+    }
+}
+
+fn bare(host: Host<&str>) -> String {
+    match host {
+        Host::Ipv6(address) => address.to_string(),
+        host => host.to_string(),
+    }
+}
+
+fn decode(part: &str) -> Result<String> {
+    let decoded = percent_decode_str(part).decode_utf8();
+    Ok(decoded.map_err(|_| invalid("a percent escape in it is not UTF-8; write % as %25"))?.into())
+}

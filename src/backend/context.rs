@@ -1,0 +1,47 @@
+//! What a back end shares with the floors above it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::clock::{Moment, nanos};
+use crate::settings::Settings;
+use crate::stats::Counters;
+
+pub(crate) struct Context {
+    pub settings: Settings,
+    pub counters: Counters,
+    pub alarm: Alarm,
+}
+
+impl Context {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, counters: Counters::default(), alarm: Alarm::default() }
+    }
+}
+
+/// A back end's warning that it may have lost holds: by a restart, a failover, an expired session
+/// or a forced unlock. Every hold that was last confirmed before it is then renewed at once.
+#[derive(Default)]
+pub(crate) struct Alarm {
+    raised_at: AtomicU64,
+    handler: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Alarm {
+    /// The handler calls [`Backend::lane`](super::Backend::lane), so hold no lock that it takes.
+    pub fn raise(&self) {
+        self.raised_at.fetch_max(nanos(Moment::now() - Moment::START), Ordering::SeqCst);
+        if let Some(handler) = self.handler.get() {
+            handler();
+        }
+    }
+
+    pub fn last(&self) -> Moment {
+        Moment::START + Duration::from_nanos(self.raised_at.load(Ordering::SeqCst))
+    }
+
+    pub fn handle_with(&self, handler: impl Fn() + Send + Sync + 'static) {
+        self.handler.get_or_init(|| Box::new(handler));
+    }
+}

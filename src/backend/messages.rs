@@ -1,0 +1,106 @@
+//! What passes between the raw lock and a back end.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+use std::thread::Thread;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::Role;
+use crate::clock::Moment;
+use crate::lease::{Confirmation, Lease};
+
+/// The low bits of a fencing token, which count a client's own hand-overs within one grant.
+pub(crate) const HANDOVER_BITS: u32 = 10;
+
+/// One attempt at one name, from the first request to its release or withdrawal.
+pub(crate) struct Ticket {
+    /// Fresh for each attempt, so that a late message cannot touch a later one.
+    pub id: Uuid,
+    /// The number of the thread that began it.
+    pub thread: u32,
+    /// Without the prefix.
+    pub name: Arc<str>,
+    pub role: Role,
+    pub lease: Lease,
+    /// The back end's own word about this ticket, at first zero.
+    pub note: AtomicU64,
+}
+
+impl Ticket {
+    pub fn new(name: Arc<str>, role: Role, lease: Lease) -> Self {
+        let thread = crate::sync::thread_number() as u32;
+        Self { id: Uuid::new_v4(), thread, name, role, lease, note: AtomicU64::new(0) }
+    }
+}
+
+impl Clone for Ticket {
+    fn clone(&self) -> Self {
+        let note = AtomicU64::new(self.note.load(std::sync::atomic::Ordering::SeqCst));
+        Self { name: self.name.clone(), note, ..*self }
+    }
+}
+
+/// Has the owner of a queued ticket ask again. It never blocks for long, and may be called from
+/// any thread, at any time, and for no reason.
+pub(crate) trait Wake: Send + Sync {
+    fn wake(&self);
+}
+
+/// A request for the lock, or for news of a ticket that is already queued.
+#[derive(Clone)]
+pub(crate) struct Ask<'a> {
+    pub ticket: &'a Ticket,
+    /// With a waker the ticket queues if the lock is busy. Without one it is refused.
+    pub waker: Option<Weak<dyn Wake>>,
+    /// Whether the shared value should come with the grant.
+    pub wants_value: bool,
+    pub thread: &'a Thread,
+}
+
+pub(crate) enum Progress {
+    Granted(Granted),
+    /// The ticket has a place in the queue. Ask again when woken, or at this moment.
+    Queued(Moment),
+    /// The ticket is spent: the lock is busy and it was not to queue, or it has lost its place.
+    Refused,
+}
+
+pub(crate) struct Granted {
+    /// Above that of every earlier grant that this one excludes. The low [`HANDOVER_BITS`] are zero.
+    pub token: u64,
+    pub confirmation: Confirmation,
+    /// If it is absent though wanted, the raw lock loads it.
+    pub value: Option<Stored>,
+}
+
+/// A request to confirm and extend a granted ticket.
+pub(crate) struct Renewal<'a> {
+    pub ticket: &'a Ticket,
+    /// The present holder's token, hand-overs included.
+    pub token: u64,
+    /// For how long from now. A renewal never shortens a lease.
+    pub extension: Duration,
+    /// The number of nested guards.
+    pub depth: u32,
+    pub thread: Thread,
+}
+
+/// A request to free a granted ticket, or to withdraw any other.
+pub(crate) struct Release<'a> {
+    pub ticket: &'a Ticket,
+    /// Whether the caller holds it under a valid lease, and so wants to hear of a loss.
+    pub held: bool,
+    /// To be stored in the same step, on the terms of [`Backend::store`](super::Backend::store).
+    pub value: Option<&'a Stored>,
+}
+
+/// A shared value, or its absence.
+#[derive(Clone, Default)]
+pub(crate) struct Stored {
+    /// The token of the hold that wrote it. For an absent value, that of the last hold that
+    /// removed any value near it, or zero: this tells a removal from a loss without litter.
+    pub version: u64,
+    pub bytes: Option<Arc<Vec<u8>>>,
+}

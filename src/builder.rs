@@ -1,0 +1,137 @@
+//! Choosing a client's settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::{self, Context};
+use crate::client::Client;
+use crate::error::Error;
+use crate::lease::Lease;
+use crate::name::check_prefix;
+use crate::raw::Core;
+use crate::settings::{Credentials, Settings};
+
+/// The settings of a [`Client`], from [`Client::builder`]. A back end ignores those of the others,
+/// so that only the URL changes between them.
+#[derive(Clone)]
+#[must_use = "it does nothing until `connect` is called"]
+pub struct ClientBuilder {
+    url: String,
+    settings: Settings,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), settings: Settings::default() }
+    }
+
+    /// The lease of every lock, unless [`Client::with_lease`] gives another. The default is 30
+    /// seconds, renewed.
+    pub fn lease(mut self, lease: Lease) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// Up to 256 bytes that go before every key and channel, to keep applications apart.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// How long the client may pass a lock among its own threads, at no round trip, before the
+    /// next client gets it. The default is 10 ms; zero sends every release to the back end.
+    pub fn turn(mut self, turn: Duration) -> Self {
+        self.settings.turn = turn;
+        self
+    }
+
+    /// Lets `drop` return before the back end has freed the lock, which saves a round trip. A
+    /// `try_lock` just after it may then find the lock busy, so call [`Client::flush`] where that
+    /// matters. It applies neither to `unlock` nor to a changed shared value.
+    pub fn background_release(mut self, enabled: bool) -> Self {
+        self.settings.background_release = enabled;
+        self
+    }
+
+    /// How long a thread waits before a `tracing` warning names the holder, and between such
+    /// warnings. The default is a minute, and the least is 100 ms.
+    pub fn warn_after(mut self, wait: Duration) -> Self {
+        self.settings.warn_after = wait.max(Duration::from_millis(100));
+        self
+    }
+
+    /// Redis: for how long after a restart or a failover this client takes no new lock, so that
+    /// holders can take theirs back. The default is 1 second; as long as the lease, it leaves no
+    /// gap at all. Give all clients the same.
+    pub fn restart_grace(mut self, grace: Duration) -> Self {
+        self.settings.restart_grace = grace;
+        self
+    }
+
+    /// Redis: how many replicas must acknowledge a grant, a renewal or a stored value. The default
+    /// is as many as make a majority with the primary.
+    pub fn replica_acks(mut self, replicas: u32) -> Self {
+        self.settings.replica_acks = Some(replicas);
+        self
+    }
+
+    /// Redis: accepts a server that evicts keys when its memory is full. It may then evict a held
+    /// lock, and let a second holder in.
+    pub fn allow_eviction(mut self) -> Self {
+        self.settings.allow_eviction = true;
+        self
+    }
+
+    /// Redis: the credentials for the sentinels, since those in the URL are for the data nodes.
+    /// The URL's options `sentinel_user` and `sentinel_password` do the same.
+    pub fn sentinel_credentials(mut self, user: Option<&str>, password: impl Into<String>) -> Self {
+        let credentials = Credentials { user: user.map(str::to_owned), password: password.into() };
+        self.settings.sentinel_credentials = Some(credentials);
+        self
+    }
+
+    /// Trusts these PEM certificates in place of the system's roots. The URL's option `tls_ca`
+    /// does the same with a file.
+    #[cfg(feature = "tls")]
+    pub fn tls_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.settings.tls.roots = Some(pem.into());
+        self
+    }
+
+    /// Shows the server this PEM certificate chain, whose private key is `key`. The URL's options
+    /// `tls_cert` and `tls_key` do the same with files.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.settings.tls.identity = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// Connects, and checks that the back end can keep locks safely.
+    ///
+    /// The first client of a Redis server since its start waits out the
+    /// [`restart_grace`](Self::restart_grace).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidUrl`], [`Error::InvalidSetting`], [`Error::Unavailable`], [`Error::Denied`]
+    /// or [`Error::Unsuitable`], each saying what to change.
+    pub fn connect(self) -> Result<Client, Error> {
+        let lease = self.settings.lease;
+        lease.check()?;
+        check_prefix(&self.settings.prefix)?;
+        let context = Arc::new(Context::new(self.settings));
+        let backend = backend::connect(&self.url, &context)?;
+        Ok(Client { core: Core::new(backend, context), lease })
+    }
+}
+
+// The URL may hold a password.
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("prefix", &self.settings.prefix)
+            .field("lease", &self.settings.lease)
+            .finish_non_exhaustive()
+    }
+}

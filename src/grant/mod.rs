@@ -1,0 +1,167 @@
+//! A lock that the back end has given to this client, and its running lease.
+
+mod ledger;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread::Thread;
+use std::time::Duration;
+
+use crate::backend::{HANDOVER_BITS, Renewal, Ticket};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::lease::{Confirmation, Duty, Term};
+use crate::sync::{self, Condvar, Mutex};
+
+pub(crate) use ledger::Ledger;
+
+/// One grant serves a client's threads for a turn: one after another, or readers all at once.
+pub(crate) struct Grant {
+    pub ticket: Ticket,
+    /// The present holder's number of nested guards, which renewals pass on to the server.
+    pub depth: AtomicU32,
+    /// How many of the client's threads hold the lock by this grant.
+    pub users: AtomicU32,
+    /// After this moment no further thread starts on it.
+    pub turn_ends: Moment,
+    /// The shared value, once a holder has wanted it.
+    pub ledger: OnceLock<Box<Ledger>>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    term: Term,
+    /// The newest holder's token.
+    token: u64,
+    thread: Thread,
+    /// Where the watchdog has filed this grant.
+    filed: Option<Filing>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Filing {
+    pub lane: u32,
+    pub due: Moment,
+}
+
+impl Grant {
+    pub fn new(ticket: Ticket, token: u64, term: Term, thread: Thread, turn_ends: Moment) -> Self {
+        Self {
+            ticket,
+            depth: AtomicU32::new(1),
+            users: AtomicU32::new(0),
+            turn_ends,
+            ledger: OnceLock::new(),
+            state: Mutex::new(State { term, token, thread, filed: None }),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        // The clock is read under the lock, so that no renewal slips in between it and the verdict.
+        let valid = self.state.lock().term.check(Moment::now());
+        valid.then_some(()).ok_or(Error::LeaseLost)
+    }
+
+    pub fn valid_until(&self) -> Moment {
+        self.state.lock().term.valid_until()
+    }
+
+    pub fn confirmed_at(&self) -> Moment {
+        self.state.lock().term.confirmed_at()
+    }
+
+    pub fn duty(&self, alarm: Moment) -> Duty {
+        self.state.lock().term.duty(self.ticket.lease, alarm)
+    }
+
+    pub fn lose(&self) {
+        self.state.lock().term.lose();
+        self.changed.notify_all();
+    }
+
+    /// The first holder's token.
+    pub fn begin(&self, thread: &Thread) -> u64 {
+        let mut state = self.state.lock();
+        state.thread = thread.clone();
+        state.token
+    }
+
+    /// A further holder's token, if enough is left of the turn, the tokens and the lease.
+    pub fn pass_to(&self, thread: &Thread, alarm: Moment, now: Moment) -> Option<u64> {
+        let mut state = self.state.lock();
+        let token = state.token + 1;
+        let lease = self.ticket.lease;
+        if now >= self.turn_ends
+            || token.trailing_zeros() >= HANDOVER_BITS
+            || !state.term.is_fresh(lease, alarm, now)
+        {
+            return None;
+        }
+        state.term.restart_hold(lease, now);
+        state.token = token;
+        state.thread = thread.clone();
+        Some(token)
+    }
+
+    /// A request to keep the lease up, or with `restart` to begin a fixed one again.
+    pub fn renewal(&self, restart: bool) -> Renewal<'_> {
+        let state = self.state.lock();
+        let lease = self.ticket.lease;
+        Renewal {
+            ticket: &self.ticket,
+            token: state.token,
+            extension: match restart {
+                true => lease.duration(),
+                false => state.term.extension(lease, Moment::now()),
+            },
+            depth: self.depth.load(Relaxed),
+            thread: state.thread.clone(),
+        }
+    }
+
+    /// Takes in the answer to [`renewal`](Self::renewal).
+    pub fn confirm(&self, confirmation: Confirmation, restart: bool) -> Result<()> {
+        let term = &mut self.state.lock().term;
+        if !term.confirm(confirmation, Moment::now()) {
+            return Err(Error::LeaseLost);
+        }
+        if restart {
+            term.restart_fixed(self.ticket.lease);
+        }
+        Ok(())
+    }
+
+    /// Sleeps until `deadline`, or fails as soon as the lease is lost or `is_held` turns false.
+    pub fn sleep(&self, deadline: Moment, is_held: impl Fn() -> bool) -> Result<()> {
+        let mut state = self.state.lock();
+        loop {
+            let now = Moment::now();
+            if !state.term.check(now) || !is_held() {
+                return Err(Error::LeaseLost);
+            }
+            if now >= deadline {
+                return Ok(());
+            }
+            // The timer stands still during suspend, so look at the clock every second.
+            let wake_at = deadline.min(state.term.valid_until()).min(now + Duration::from_secs(1));
+            sync::wait(&self.changed, &mut state, wake_at);
+        }
+    }
+
+    /// Has every [`sleep`](Self::sleep) look at its `is_held` again.
+    pub fn wake_sleepers(&self) {
+        let _between_their_check_and_their_wait = self.state.lock();
+        self.changed.notify_all();
+    }
+
+    /// Only the watchdog calls this, under its own lock.
+    pub fn refile(&self, filing: Option<Filing>) -> Option<Filing> {
+        std::mem::replace(&mut self.state.lock().filed, filing)
+    }
+
+    pub fn is_filed(&self) -> bool {
+        self.state.lock().filed.is_some()
+    }
+}

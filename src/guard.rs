@@ -1,0 +1,242 @@
+//! What every guard has in common: its share of a hold, poisoning, and its borrow of the data.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::thread;
+
+use crate::error::Result;
+use crate::raw::{Hold, Report};
+use crate::value::{BorrowCell, Health, Loan};
+
+/// One level of a hold's depth, given up on drop.
+pub(crate) struct Entry {
+    hold: Arc<Hold>,
+    /// Set by a panic under this guard.
+    poison: Option<Arc<Health>>,
+    /// A guard taken during unwinding did not see the panic begin.
+    was_panicking: bool,
+    has_exited: bool,
+}
+
+impl Entry {
+    pub fn new(hold: Arc<Hold>) -> Self {
+        let was_panicking = thread::panicking();
+        Self { hold, poison: None, was_panicking, has_exited: false }
+    }
+
+    pub fn poisoning(mut self, health: Option<Arc<Health>>) -> Self {
+        self.poison = health;
+        self
+    }
+
+    pub fn hold(&self) -> &Arc<Hold> {
+        &self.hold
+    }
+
+    pub fn unlock(mut self) -> Result<()> {
+        self.exit(Report::ToCaller)
+    }
+
+    /// Leaves the exit to the caller.
+    pub fn into_hold(mut self) -> Arc<Hold> {
+        self.leave();
+        self.hold.clone()
+    }
+
+    /// Poison is set before the lock is freed, so that the next holder sees it.
+    fn leave(&mut self) {
+        self.has_exited = true;
+        if !self.was_panicking && thread::panicking() {
+            self.hold.discard();
+            if let Some(health) = &self.poison {
+                health.set_poisoned(true);
+            }
+        }
+    }
+
+    fn exit(&mut self, report: Report) -> Result<()> {
+        self.leave();
+        self.hold.exit(report)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if !self.has_exited {
+            let _ = self.exit(Report::ToFlush);
+        }
+    }
+}
+
+/// An entry with access to data. The public guards wrap it, and add what may be sent or shared.
+pub(crate) struct Guard<T> {
+    // Dropped first: the borrow must end before the lock is freed.
+    loan: Loan<T>,
+    pub entry: Entry,
+}
+
+impl<T> Guard<T> {
+    pub fn new(entry: Entry, cell: Arc<BorrowCell<T>>) -> Self {
+        Self { loan: Loan::new(cell), entry }
+    }
+
+    pub fn into_entry(self) -> Entry {
+        drop(self.loan);
+        self.entry
+    }
+
+    #[track_caller]
+    pub fn get(&self) -> &T {
+        match self.loan.get() {
+            Ok(value) => value,
+            Err(other) => conflict(&self.entry, other),
+        }
+    }
+
+    #[track_caller]
+    pub fn get_mut(&mut self) -> &mut T {
+        match self.loan.get_mut() {
+            Ok(value) => value,
+            Err(other) => conflict(&self.entry, other),
+        }
+    }
+
+    pub fn lend<R>(&mut self, call: impl FnOnce() -> R) -> R {
+        self.loan.clear();
+        call()
+    }
+
+    /// Takes no lasting borrow, so that logging a guard cannot cause a conflict.
+    pub fn show(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        show: fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
+    ) -> fmt::Result {
+        self.loan.peek(|value| match value {
+            Some(value) => show(value, f),
+            None => f.write_str("<borrowed>"),
+        })
+    }
+}
+
+#[cold]
+#[track_caller]
+fn conflict(entry: &Entry, other: &Location<'_>) -> ! {
+    panic!(
+        "the data of the lock {:?} cannot be borrowed at {}: another guard of this thread has \
+         borrowed it since {other}; drop that guard first, or make the call inside its `lend`",
+        entry.hold.slot.name,
+        Location::caller(),
+    )
+}
+
+/// The methods of everything that holds a lock. `$entry` is the path from `self` to its [`Entry`].
+macro_rules! lease_methods {
+    ($($entry:tt).+) => {
+        /// The lock's name.
+        pub fn lock_name(&self) -> &str {
+            &self.$($entry).+.hold().slot.name
+        }
+
+        /// A number above that of every earlier exclusive holder of this name. It fits an `i64`.
+        ///
+        /// Send it with each write, and have the receiver refuse one below the highest that it has
+        /// seen: that stops a holder that was paused past its lease. Nested guards share one token.
+        pub fn fencing_token(&self) -> u64 {
+            self.$($entry).+.hold().token
+        }
+
+        /// Checks, without I/O, that the lock is still held.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::LeaseLost`](crate::Error::LeaseLost), and from then on always.
+        pub fn check_lease(&self) -> Result<(), $crate::Error> {
+            self.$($entry).+.hold().grant.check()
+        }
+
+        /// A view of the lease for other threads.
+        pub fn watch_lease(&self) -> $crate::LeaseWatch {
+            $crate::LeaseWatch::new(self.$($entry).+.hold())
+        }
+    };
+}
+
+/// The methods and traits of a public guard whose field `guard` is a [`Guard`].
+macro_rules! guard_surface {
+    ($name:ident $(<$lifetime:lifetime>)?) => {
+        impl<T> $name<$($lifetime,)? T> {
+            $crate::guard::lease_methods!(guard.entry);
+
+            /// Does what dropping does, and returns the result.
+            ///
+            /// # Errors
+            ///
+            /// - [`LeaseLost`](crate::Error::LeaseLost) if the lock was lost. Changes to a shared
+            ///   value were not stored.
+            /// - [`StoreUnknown`](crate::Error::StoreUnknown) if they may or may not have been.
+            /// - Any other error if they were not, or if the release failed. The release is then
+            ///   repeated in the background.
+            pub fn unlock(self) -> Result<(), $crate::Error> {
+                self.guard.into_entry().unlock()
+            }
+        }
+
+        impl<T> std::ops::Deref for $name<$($lifetime,)? T> {
+            type Target = T;
+
+            #[track_caller]
+            fn deref(&self) -> &T {
+                self.guard.get()
+            }
+        }
+
+        impl<T: std::fmt::Debug> std::fmt::Debug for $name<$($lifetime,)? T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.guard.show(f, T::fmt)
+            }
+        }
+
+        impl<T: std::fmt::Display> std::fmt::Display for $name<$($lifetime,)? T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.guard.show(f, T::fmt)
+            }
+        }
+    };
+}
+
+/// What a guard that may change the data has besides.
+macro_rules! writer_surface {
+    ($name:ident $(<$lifetime:lifetime>)?) => {
+        impl<T> $name<$($lifetime,)? T> {
+            /// Unlocks without storing any change that this hold has made, or still makes, to a
+            /// shared value. Changes to local data stay.
+            pub fn discard(self) {
+                self.guard.entry.hold().discard();
+            }
+        }
+
+        impl<T> std::ops::DerefMut for $name<$($lifetime,)? T> {
+            #[track_caller]
+            fn deref_mut(&mut self) -> &mut T {
+                self.guard.get_mut()
+            }
+        }
+    };
+}
+
+/// What a guard that can be nested has besides.
+macro_rules! lend_method {
+    ($name:ident) => {
+        impl<T> $name<'_, T> {
+            /// Ends this guard's borrow of the data and makes `call`, which may lock again and use
+            /// the data. The lock stays held, and the next deref borrows afresh.
+            pub fn lend<R>(&mut self, call: impl FnOnce() -> R) -> R {
+                self.guard.lend(call)
+            }
+        }
+    };
+}
+
+pub(crate) use {guard_surface, lease_methods, lend_method, writer_surface};

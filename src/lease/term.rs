@@ -1,0 +1,256 @@
+//! A running lease: a state machine that is handed the time.
+
+use std::time::Duration;
+
+use super::Lease;
+use crate::clock::Moment;
+
+/// A back end's promise to keep a lock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Confirmation {
+    /// A moment known to be before the back end made the promise.
+    pub since: Moment,
+    /// For how long; `Duration::MAX` where the lock lasts as long as the process.
+    pub lasts: Duration,
+}
+
+/// What the watchdog owes a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Duty {
+    /// Renew it at this moment.
+    Renew(Moment),
+    /// Give it up at this moment.
+    End(Moment),
+}
+
+/// The holder's own reckoning of its lease, which always ends before the back end's.
+///
+/// | State | Means | Leaves by |
+/// |---|---|---|
+/// | `now < valid_until()` | held | `lose`, or time passing |
+/// | `confirmed_until == START` | lost | never |
+#[derive(Debug)]
+pub(crate) struct Term {
+    since: Moment,
+    confirmed_until: Moment,
+    fixed_end: Moment,
+    hold_end: Moment,
+}
+
+/// Leaves room for clocks that run 1% apart, and for a server that rounds to milliseconds.
+fn less_margin(duration: Duration) -> Duration {
+    duration.saturating_sub(duration / 100 + Duration::from_millis(2))
+}
+
+impl Term {
+    pub fn begin(lease: Lease, confirmation: Confirmation, now: Moment) -> Self {
+        let mut term = Self {
+            since: confirmation.since,
+            confirmed_until: confirmation.since + less_margin(confirmation.lasts),
+            fixed_end: Moment::NEVER,
+            hold_end: now + lease.hold_limit(),
+        };
+        term.restart_fixed(lease);
+        term
+    }
+
+    pub fn valid_until(&self) -> Moment {
+        self.confirmed_until.min(self.end())
+    }
+
+    /// Whether the lease holds at `now`. Once it has said no, it always does.
+    pub fn check(&mut self, now: Moment) -> bool {
+        let valid = now < self.valid_until();
+        if !valid {
+            self.lose();
+        }
+        valid
+    }
+
+    pub fn lose(&mut self) {
+        self.confirmed_until = Moment::START;
+    }
+
+    /// Takes in a renewal whose answer came at `now`. An answer after the end revives nothing.
+    pub fn confirm(&mut self, confirmation: Confirmation, now: Moment) -> bool {
+        let valid = self.check(now);
+        if valid {
+            let until = confirmation.since + less_margin(confirmation.lasts);
+            self.since = self.since.max(confirmation.since);
+            self.confirmed_until = self.confirmed_until.max(until);
+        }
+        valid
+    }
+
+    /// Counts a fixed lease from the last confirmation.
+    pub fn restart_fixed(&mut self, lease: Lease) {
+        if !lease.is_renewed() {
+            self.fixed_end = self.since + less_margin(lease.duration());
+        }
+    }
+
+    /// Counts `max_hold` afresh, for the next thread.
+    pub fn restart_hold(&mut self, lease: Lease, now: Moment) {
+        self.hold_end = now + lease.hold_limit();
+    }
+
+    /// When the request was sent that the back end last confirmed.
+    pub fn confirmed_at(&self) -> Moment {
+        self.since
+    }
+
+    /// Whether two thirds are left and no alarm came since, so that a new holder may start on it.
+    pub fn is_fresh(&self, lease: Lease, alarm: Moment, now: Moment) -> bool {
+        self.since >= alarm && now < self.first_third(lease).min(self.valid_until())
+    }
+
+    /// How long a renewal sent at `now` should ask for.
+    pub fn extension(&self, lease: Lease, now: Moment) -> Duration {
+        let margin = lease.duration() - less_margin(lease.duration());
+        lease.duration().min(self.fixed_end - now + margin)
+    }
+
+    /// `alarm` is the last time that the back end may have forgotten its holders.
+    pub fn duty(&self, lease: Lease, alarm: Moment) -> Duty {
+        if self.since < alarm {
+            Duty::Renew(alarm)
+        } else if self.confirmed_until < self.end()
+            || (lease.is_renewed() && self.first_third(lease) < self.end())
+        {
+            Duty::Renew(self.first_third(lease).min(self.end()))
+        } else {
+            Duty::End(self.end())
+        }
+    }
+
+    fn end(&self) -> Moment {
+        self.fixed_end.min(self.hold_end)
+    }
+
+    fn first_third(&self, lease: Lease) -> Moment {
+        self.since + lease.duration().min(self.confirmed_until - self.since) / 3
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NO_ALARM: Moment = Moment::START;
+
+    fn at(millis: u64) -> Moment {
+        Moment::START + Duration::from_millis(millis)
+    }
+
+    fn promise(since: u64, lasts: u64) -> Confirmation {
+        Confirmation { since: at(since), lasts: Duration::from_millis(lasts) }
+    }
+
+    fn renewed() -> Lease {
+        Lease::renewed(Duration::from_secs(30))
+    }
+
+    fn fixed() -> Lease {
+        Lease::fixed(Duration::from_secs(30))
+    }
+
+    #[test]
+    fn counts_from_the_request_less_a_margin() {
+        let mut term = Term::begin(renewed(), promise(1000, 30_000), at(5000));
+        assert!(term.check(at(30_697)));
+        assert!(!term.check(at(30_698)));
+    }
+
+    #[test]
+    fn is_renewed_at_each_third() {
+        let mut term = Term::begin(renewed(), promise(0, 30_000), at(1));
+        assert!(
+            matches!(term.duty(renewed(), NO_ALARM), Duty::Renew(t) if t > at(9800) && t <= at(10_000))
+        );
+        assert!(term.confirm(promise(10_000, 30_000), at(10_001)));
+        assert!(
+            matches!(term.duty(renewed(), NO_ALARM), Duty::Renew(t) if t > at(19_800) && t <= at(20_000))
+        );
+        assert!(term.check(at(39_000)));
+    }
+
+    #[test]
+    fn late_answer_revives_nothing() {
+        let mut term = Term::begin(renewed(), promise(0, 30_000), at(1));
+        assert!(!term.confirm(promise(20_000, 30_000), at(31_000)));
+        assert!(!term.check(at(31_001)));
+    }
+
+    #[test]
+    fn loss_is_final_even_for_an_earlier_time() {
+        let mut term = Term::begin(renewed(), promise(0, 30_000), at(1));
+        assert!(!term.check(at(30_000)));
+        assert!(!term.confirm(promise(20_000, 30_000), at(29_000)));
+    }
+
+    #[test]
+    fn answers_out_of_order_do_not_shorten_it() {
+        let mut term = Term::begin(renewed(), promise(0, 30_000), at(1));
+        term.confirm(promise(20_000, 30_000), at(20_001));
+        term.confirm(promise(10_000, 30_000), at(20_002));
+        assert!(term.check(at(45_000)));
+    }
+
+    #[test]
+    fn fixed_lease_is_only_ended() {
+        let term = Term::begin(fixed(), promise(0, 30_000), at(1));
+        assert_eq!(term.duty(fixed(), NO_ALARM), Duty::End(at(29_698)));
+    }
+
+    #[test]
+    fn alarm_confirms_a_fixed_lease_without_extending_it() {
+        let mut term = Term::begin(fixed(), promise(0, 30_000), at(1));
+        assert_eq!(term.duty(fixed(), at(5000)), Duty::Renew(at(5000)));
+        assert_eq!(term.extension(fixed(), at(5000)), Duration::from_secs(25));
+        term.confirm(promise(5000, 25_000), at(5001));
+        assert_eq!(term.duty(fixed(), at(5000)), Duty::End(at(29_698)));
+    }
+
+    #[test]
+    fn fixed_lease_longer_than_a_session_is_kept_up_to_its_end() {
+        let mut term = Term::begin(fixed(), promise(0, 6000), at(1));
+        assert!(matches!(term.duty(fixed(), NO_ALARM), Duty::Renew(t) if t <= at(2000)));
+        for now in (2000..=28_000).step_by(2000) {
+            assert!(term.confirm(promise(now, 6000), at(now)));
+        }
+        assert_eq!(term.duty(fixed(), NO_ALARM), Duty::End(at(29_698)));
+    }
+
+    #[test]
+    fn re_entry_starts_a_fixed_lease_again() {
+        let mut term = Term::begin(fixed(), promise(0, 30_000), at(1));
+        term.confirm(promise(20_000, 30_000), at(20_001));
+        term.restart_fixed(fixed());
+        assert!(term.check(at(49_000)));
+        assert!(!term.check(at(50_000)));
+    }
+
+    #[test]
+    fn max_hold_ends_a_renewed_lease() {
+        let lease = renewed().max_hold(Duration::from_secs(15));
+        let mut term = Term::begin(lease, promise(0, 30_000), at(0));
+        term.confirm(promise(10_000, 30_000), at(10_001));
+        assert_eq!(term.duty(lease, NO_ALARM), Duty::End(at(15_000)));
+        assert!(!term.check(at(15_000)));
+    }
+
+    #[test]
+    fn endless_promise_survives_a_long_pause() {
+        let forever = Confirmation { since: at(0), lasts: Duration::MAX };
+        assert!(Term::begin(renewed(), forever, at(0)).check(at(1_000_000)));
+        assert!(!Term::begin(fixed(), forever, at(0)).check(at(30_000)));
+    }
+
+    #[test]
+    fn is_fresh_for_a_third_and_until_an_alarm() {
+        let term = Term::begin(renewed(), promise(1000, 30_000), at(1001));
+        assert!(term.is_fresh(renewed(), NO_ALARM, at(10_000)));
+        assert!(!term.is_fresh(renewed(), NO_ALARM, at(11_000)));
+        assert!(!term.is_fresh(renewed(), at(2000), at(3000)));
+    }
+}

@@ -1,0 +1,244 @@
+//! One owner's time with a lock, from its first guard to its last.
+
+use std::any::Any;
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::{Core, Slot, retry};
+use crate::backend::{Role, Stored};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::grant::{Grant, Ledger};
+use crate::settings::IO_TIMEOUT;
+
+/// A decoded shared value, as the raw lock sees it.
+pub(crate) trait HoldValue: Any + Send + Sync {
+    /// The value's bytes, if they differ from what it began as. It does not panic.
+    fn changes(&self) -> Result<Option<Vec<u8>>>;
+
+    /// The hold has ended, and all that it saw is stored. `written` is its version if it wrote.
+    fn stored(&self, written: Option<u64>);
+
+    /// A `drop` could not store the hold's changes.
+    fn lost(&self);
+}
+
+/// Where the result of leaving goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Report {
+    ToCaller,
+    /// A `drop`: its failures are kept for `flush`.
+    ToFlush,
+}
+
+pub(crate) struct Hold {
+    pub slot: Arc<Slot>,
+    pub grant: Arc<Grant>,
+    pub token: u64,
+    pub(super) began: Moment,
+    owner: Option<NonZeroU64>,
+    /// The number of guards, zero once ended. Only the owner changes it.
+    depth: AtomicU32,
+    is_discarded: AtomicBool,
+    /// Shared by nested guards, so that all see one value.
+    pub value: OnceLock<Box<dyn HoldValue>>,
+}
+
+/// A hold that has ended inside the process, but not yet at the back end.
+pub(super) struct Ending {
+    /// Whether it changed the shared value, or why the change cannot be stored.
+    wrote: Result<bool>,
+    remainder: Remainder,
+}
+
+impl Ending {
+    pub fn is_bare_release(&self) -> bool {
+        self.wrote == Ok(false) && self.remainder == Remainder::Release
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Remainder {
+    Nothing,
+    Release,
+    /// The grant goes on, and this change of the ledger has to be stored.
+    Commit(u64),
+    CommitAndRelease,
+}
+
+impl Hold {
+    pub(super) fn new(slot: Arc<Slot>, grant: Arc<Grant>, token: u64, owner: Option<u64>) -> Self {
+        Self {
+            slot,
+            grant,
+            token,
+            began: Moment::now(),
+            owner: owner.and_then(NonZeroU64::new),
+            depth: AtomicU32::new(1),
+            is_discarded: AtomicBool::new(false),
+            value: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn owner(&self) -> Option<u64> {
+        self.owner.map(NonZeroU64::get)
+    }
+
+    pub fn core(&self) -> &Core {
+        &self.slot.core
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.depth.load(Ordering::Acquire)
+    }
+
+    fn set_depth(&self, depth: u32) {
+        self.depth.store(depth, Ordering::Release);
+        if !self.grant.ticket.role.is_shared() {
+            self.grant.depth.store(depth.max(1), Ordering::Relaxed);
+        }
+    }
+
+    /// Keeps this hold's changes to a shared value from being stored.
+    pub fn discard(&self) {
+        self.is_discarded.store(true, Ordering::Relaxed);
+    }
+
+    /// The shared value as the last holder left it.
+    pub fn stored(&self) -> Result<Stored> {
+        self.ledger().map(Ledger::latest)
+    }
+
+    fn ledger(&self) -> Result<&Ledger> {
+        if let Some(ledger) = self.grant.ledger.get() {
+            return Ok(ledger);
+        }
+        let load = |deadline| self.core().backend.load(&self.slot.name, deadline);
+        let value = retry(Moment::after(IO_TIMEOUT), load)?;
+        // Read after the lease's end, it might be a later holder's.
+        self.grant.check()?;
+        Ok(self.grant.ledger.get_or_init(|| Box::new(Ledger::new(value))))
+    }
+
+    pub(super) fn reenter(&self, role: Role) -> Result<()> {
+        let held = self.grant.ticket.role;
+        if role != held {
+            role.check_kind(held, &self.slot.name)?;
+            if held == Role::Read {
+                return Err(Error::Deadlock(self.slot.name.to_string()));
+            }
+        }
+        self.grant.check()?;
+        let depth = self.depth();
+        self.set_depth(depth.checked_add(1).expect("fewer than 2^32 guards are leaked"));
+        if self.grant.ticket.lease.is_renewed() {
+            return Ok(());
+        }
+        self.core().recount(&self.grant, true).inspect_err(|_| self.set_depth(depth))
+    }
+
+    /// Accounts for a guard that goes. The last one stores the value and frees the lock.
+    pub fn exit(&self, report: Report) -> Result<()> {
+        let depth = self.depth();
+        if depth > 1 {
+            self.set_depth(depth - 1);
+            return match (self.grant.ticket.lease.is_renewed(), report) {
+                (true, Report::ToFlush) => Ok(()),
+                (true, Report::ToCaller) => self.grant.check(),
+                (false, _) => self.core().recount(&self.grant, false),
+            };
+        }
+        self.complete(self.end(), report)
+    }
+
+    /// Ends the hold by deleting the shared value. The grant ends with it, so that no delayed
+    /// store finds a holder and brings the value back.
+    pub fn exit_removing(&self) -> Result<()> {
+        // A ledger that is made here is closed before anyone can read it.
+        let ledger = self.grant.ledger.get_or_init(|| Box::new(Ledger::new(Stored::default())));
+        ledger.stage(Some(Stored { version: self.token, bytes: None }));
+        self.vacate(false);
+        self.settle(Remainder::CommitAndRelease, Report::ToCaller)
+    }
+
+    /// The part of the last guard's exit that needs no I/O.
+    pub(super) fn end(&self) -> Ending {
+        let (wrote, change) = match self.changes() {
+            Ok(change) => (Ok(change.is_some()), change),
+            Err(error) => (Err(error), None),
+        };
+        let staged = self.grant.ledger.get().map_or(0, |ledger| ledger.stage(change));
+        let remainder = match (self.vacate(true), staged) {
+            (false, 0) => Remainder::Release,
+            (false, _) => Remainder::CommitAndRelease,
+            (true, 1..) if self.value.get().is_some() => Remainder::Commit(staged),
+            (true, _) => Remainder::Nothing,
+        };
+        Ending { wrote, remainder }
+    }
+
+    fn changes(&self) -> Result<Option<Stored>> {
+        let may_store =
+            !self.grant.ticket.role.is_shared() && !self.is_discarded.load(Ordering::Relaxed);
+        let Some(value) = self.value.get().filter(|_| may_store) else { return Ok(None) };
+        let Some(bytes) = value.changes()? else { return Ok(None) };
+        let (size, limit) = (bytes.len(), self.core().backend.value_limit());
+        if size > limit {
+            return Err(Error::ValueTooLarge { size, limit });
+        }
+        Ok(Some(Stored { version: self.token, bytes: Some(Arc::new(bytes)) }))
+    }
+
+    fn vacate(&self, may_pass: bool) -> bool {
+        // Watches must fail before the next holder starts.
+        self.set_depth(0);
+        self.grant.wake_sleepers();
+        let held = Moment::now() - self.began;
+        let is_in_use = self.slot.vacate(self, may_pass);
+        self.core().context.counters.holds.record(held);
+        tracing::debug!(name = ?self.slot.name, token = self.token, ?held, "released");
+        is_in_use
+    }
+
+    pub(super) fn complete(&self, ending: Ending, report: Report) -> Result<()> {
+        let Ending { wrote, remainder } = ending;
+        let had_changes = wrote != Ok(false);
+        let settled = self.settle(remainder, report);
+        match wrote.and_then(|wrote| settled.map(|()| wrote)) {
+            Ok(wrote) => {
+                if let Some(value) = self.value.get() {
+                    value.stored(wrote.then_some(self.token));
+                }
+                Ok(())
+            }
+            Err(error) if report == Report::ToCaller => Err(error),
+            // The watchdog goes on with the release, and `flush` waits for it.
+            Err(Error::Unavailable(_)) if remainder == Remainder::Release => Ok(()),
+            Err(error) => {
+                tracing::warn!(name = ?self.slot.name, %error, had_changes, "a drop failed");
+                if let Some(value) = self.value.get().filter(|_| had_changes) {
+                    value.lost();
+                }
+                self.core().leave_for_flush(error.clone());
+                Err(error)
+            }
+        }
+    }
+
+    fn settle(&self, remainder: Remainder, report: Report) -> Result<()> {
+        let (core, grant) = (self.core(), &*self.grant);
+        let in_background = report == Report::ToFlush && core.settings().background_release;
+        match remainder {
+            Remainder::Nothing => grant.check(),
+            Remainder::Release if in_background => {
+                core.retire(grant).map(|()| core.watchdog.release(grant.ticket.clone()))
+            }
+            Remainder::Release => core.release(grant, None),
+            Remainder::Commit(change) => {
+                self.ledger()?.commit(change, |value| core.store(grant, value))
+            }
+            Remainder::CommitAndRelease => self.ledger()?.close(|value| core.release(grant, value)),
+        }
+    }
+}

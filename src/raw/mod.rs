@@ -1,0 +1,23 @@
+//! The raw lock: untyped, per name, and the same for every primitive and back end.
+//!
+//! A [`Slot`] is one name inside one client. Its threads wait in a line, and only the head of the
+//! line talks to the back end. What it obtains is a [`Grant`](crate::grant::Grant), which passes
+//! down the line for a turn. Each thread's use of a grant is a [`Hold`].
+//!
+//! Exclusion among a client's threads rests on the slot alone, never on a lease. Memory safety
+//! depends on that.
+
+mod acquire;
+mod batch;
+mod core;
+mod exchange;
+mod hold;
+mod line;
+mod slot;
+
+pub(crate) use self::core::Core;
+pub(crate) use acquire::{Patience, Want};
+pub(crate) use batch::{claim_all, release_many, try_claim_many};
+pub(crate) use exchange::retry;
+pub(crate) use hold::{Hold, HoldValue, Report};
+pub(crate) use slot::Slot;

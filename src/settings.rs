@@ -1,0 +1,61 @@
+//! A client's settings, and the time limits that are the same for all.
+
+use std::time::Duration;
+
+use crate::lease::Lease;
+
+/// The longest that one exchange with a back end may take.
+pub(crate) const IO_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a wait or a store keeps trying while the back end is unavailable.
+pub(crate) const OUTAGE_LIMIT: Duration = Duration::from_secs(30);
+
+/// What [`ClientBuilder`](crate::ClientBuilder) collects. It has no `Debug`, for the secrets.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub lease: Lease,
+    pub prefix: String,
+    pub turn: Duration,
+    pub background_release: bool,
+    pub warn_after: Duration,
+    pub restart_grace: Duration,
+    pub replica_acks: Option<u32>,
+    pub allow_eviction: bool,
+    pub sentinel_credentials: Option<Credentials>,
+    #[cfg(feature = "tls")]
+    pub tls: Tls,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Credentials {
+    pub user: Option<String>,
+    pub password: String,
+}
+
+/// Certificates and keys, in PEM.
+#[cfg(feature = "tls")]
+#[derive(Clone, Default)]
+pub(crate) struct Tls {
+    /// Trusted in place of the system's roots.
+    pub roots: Option<Vec<u8>>,
+    /// The client's certificate chain and its private key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            lease: Lease::default(),
+            prefix: String::new(),
+            turn: Duration::from_millis(10),
+            background_release: false,
+            warn_after: Duration::from_secs(60),
+            restart_grace: Duration::from_secs(1),
+            replica_acks: None,
+            allow_eviction: false,
+            sentinel_credentials: None,
+            #[cfg(feature = "tls")]
+            tls: Tls::default(),
+        }
+    }
+}

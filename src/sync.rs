@@ -1,0 +1,30 @@
+//! The in-process primitives under the raw lock.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::clock::Moment;
+
+/// Sleeps until notified or until `deadline`. It may also wake early.
+pub(crate) fn wait<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, deadline: Moment) {
+    if deadline == Moment::NEVER {
+        condvar.wait(guard);
+    } else {
+        condvar.wait_for(guard, deadline.remaining());
+    }
+}
+
+/// A number for the calling thread that no other thread of this process ever has.
+pub(crate) fn thread_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    // No destructor, so that other thread-locals can lock in theirs.
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    NUMBER.with(|number| {
+        if number.get() == 0 {
+            number.set(NEXT.fetch_add(1, Ordering::Relaxed));
+        }
+        number.get()
+    })
+}

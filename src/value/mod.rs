@@ -1,0 +1,68 @@
+//! The data behind a handle: none, local or shared.
+
+mod cell;
+#[cfg(feature = "serde")]
+pub(crate) mod format;
+#[cfg(feature = "serde")]
+mod shared;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+use crate::raw::Hold;
+
+pub(crate) use cell::{BorrowCell, Loan};
+#[cfg(feature = "serde")]
+pub(crate) use shared::Shared;
+
+pub(crate) enum Data<T> {
+    Local(Arc<BorrowCell<T>>),
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    Shared(Arc<dyn Source<T>>),
+}
+
+/// Hides the `serde` bounds of a shared value from the handle's methods.
+pub(crate) trait Source<T>: Send + Sync {
+    /// The value that belongs to `hold`.
+    fn open(self: Arc<Self>, hold: &Hold) -> Result<Arc<BorrowCell<T>>>;
+}
+
+impl<T> Data<T> {
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Shared(_))
+    }
+
+    pub fn get_mut(&mut self) -> Result<&mut T> {
+        match self {
+            Self::Local(cell) => Arc::get_mut(cell).map(BorrowCell::get_mut).ok_or(STILL_LENT),
+            Self::Shared(_) => Err(NOT_LOCAL),
+        }
+    }
+
+    pub fn into_inner(self) -> Result<T> {
+        match self {
+            Self::Local(cell) => {
+                Arc::into_inner(cell).map(BorrowCell::into_inner).ok_or(STILL_LENT)
+            }
+            Self::Shared(_) => Err(NOT_LOCAL),
+        }
+    }
+}
+
+const NOT_LOCAL: Error = Error::ValueAccess("a shared value can be reached only under its lock");
+const STILL_LENT: Error = Error::ValueAccess("a claim or a leaked guard still has the value");
+
+/// Whether a handle with data is poisoned.
+#[derive(Default)]
+pub(crate) struct Health(AtomicBool);
+
+impl Health {
+    pub fn set_poisoned(&self, is_poisoned: bool) {
+        self.0.store(is_poisoned, Relaxed);
+    }
+
+    pub fn check_poison(&self) -> Result<()> {
+        if self.0.load(Relaxed) { Err(Error::Poisoned) } else { Ok(()) }
+    }
+}

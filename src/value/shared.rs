@@ -1,0 +1,99 @@
+//! A value that all processes see: decoded for each hold, and encoded again at its end.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::format::{decode, encode};
+use super::{BorrowCell, Health, Loan, Source};
+use crate::error::{Error, Result};
+use crate::raw::{Hold, HoldValue};
+
+/// A handle's side of a shared value.
+pub(crate) struct Shared {
+    /// Stands in until something is stored.
+    initial: Result<Arc<Vec<u8>>>,
+    health: Arc<Health>,
+    /// The newest version that this handle knows to have been stored.
+    seen: AtomicU64,
+}
+
+/// A hold's side.
+struct Decoded<T> {
+    cell: Arc<BorrowCell<T>>,
+    /// The version that it was decoded from, or zero for the initial value.
+    version: u64,
+    /// The value as this process encodes it. The stored bytes would not do for comparing: a map's
+    /// order differs, and so do the fields of another version of the type.
+    baseline: Option<Vec<u8>>,
+    /// All that opened it, since the hold's last guard may belong to any of them or to none.
+    handles: Mutex<Vec<Arc<Shared>>>,
+}
+
+impl Shared {
+    pub fn new(initial: &impl Serialize, health: Arc<Health>) -> Self {
+        Self { initial: encode(initial).map(Arc::new), health, seen: AtomicU64::new(0) }
+    }
+
+    /// Says so once.
+    fn has_seen_later_than(&self, version: u64) -> bool {
+        self.seen.fetch_update(Relaxed, Relaxed, |seen| (seen > version).then_some(0)).is_ok()
+    }
+
+    fn decode<T: Serialize + DeserializeOwned>(&self, hold: &Hold) -> Result<Decoded<T>> {
+        let stored = hold.stored()?;
+        if self.has_seen_later_than(stored.version) {
+            return Err(Error::ValueRolledBack(hold.slot.name.to_string()));
+        }
+        let (version, bytes) = match stored.bytes {
+            Some(bytes) => (stored.version, bytes),
+            None => (0, self.initial.clone()?),
+        };
+        let value = decode(&bytes)?;
+        let may_change = !hold.grant.ticket.role.is_shared();
+        let baseline = may_change.then(|| encode(&value)).transpose()?;
+        let cell = Arc::new(BorrowCell::new(value));
+        Ok(Decoded { cell, version, baseline, handles: Mutex::default() })
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + Send + 'static> Source<T> for Shared {
+    fn open(self: Arc<Self>, hold: &Hold) -> Result<Arc<BorrowCell<T>>> {
+        let value: &dyn Any = match hold.value.get() {
+            Some(value) => &**value,
+            None => {
+                let decoded = self.decode::<T>(hold)?;
+                &**hold.value.get_or_init(|| Box::new(decoded))
+            }
+        };
+        let mismatch = "this thread holds the name with a shared value of another type";
+        let decoded = value.downcast_ref::<Decoded<T>>().ok_or(Error::ValueAccess(mismatch))?;
+        let mut handles = decoded.handles.lock();
+        // Short-lived handles must not pile up under a long hold.
+        handles.retain(|handle| Arc::strong_count(handle) > 1 && !Arc::ptr_eq(handle, &self));
+        handles.push(self);
+        Ok(decoded.cell.clone())
+    }
+}
+
+impl<T: Serialize + Send + 'static> HoldValue for Decoded<T> {
+    fn changes(&self) -> Result<Option<Vec<u8>>> {
+        let loan = Loan::new(self.cell.clone());
+        let bytes = encode(loan.get().map_err(|_| Error::Encode("it is still borrowed".into()))?)?;
+        Ok(Some(bytes).filter(|bytes| self.baseline.as_ref() != Some(bytes)))
+    }
+
+    fn stored(&self, written: Option<u64>) {
+        for handle in &*self.handles.lock() {
+            handle.seen.fetch_max(written.unwrap_or(self.version), Relaxed);
+        }
+    }
+
+    fn lost(&self) {
+        self.handles.lock().iter().for_each(|handle| handle.health.set_poisoned(true));
+    }
+}

@@ -1,0 +1,172 @@
+//! Keeps leases alive, and finishes the releases that nobody waits for. It runs no user code.
+
+mod lane;
+mod schedule;
+
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+use parking_lot::{Condvar, Mutex};
+
+use crate::backend::{Backend, Context, Ticket};
+use crate::clock::Moment;
+use crate::grant::{Filing, Grant};
+use crate::lease::Duty;
+use crate::settings::IO_TIMEOUT;
+
+use schedule::{PendingRelease, Schedule};
+
+/// One thread for each server in use, started at need: one in all, except on a cluster or after a
+/// failover.
+pub(crate) struct Watchdog {
+    backend: Arc<dyn Backend>,
+    context: Arc<Context>,
+    state: Mutex<State>,
+    release_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: Vec<Lane>,
+    /// Releases that are pending or under way, and how many of them have not yet had a first try.
+    unfinished: usize,
+    untried: usize,
+    stopping: bool,
+}
+
+#[derive(Default)]
+struct Lane {
+    schedule: Schedule,
+    /// When the thread wakes by itself. It stays set when the grant that set it goes, so that
+    /// short holds never wake the thread.
+    wakes_at: Moment,
+    /// `None` while the lane has no thread.
+    bell: Option<Sender<()>>,
+}
+
+impl Watchdog {
+    pub fn new(backend: Arc<dyn Backend>, context: Arc<Context>) -> Arc<Self> {
+        let watchdog = Arc::new(Self {
+            backend,
+            context,
+            state: Mutex::default(),
+            release_ended: Condvar::new(),
+        });
+        let weak = Arc::downgrade(&watchdog);
+        watchdog.context.alarm.handle_with(move || {
+            if let Some(watchdog) = weak.upgrade() {
+                watchdog.refile_all();
+            }
+        });
+        watchdog
+    }
+
+    /// Keeps `grant` alive until [`forget`](Self::forget), and releases it if its lease ends first.
+    pub fn watch(self: &Arc<Self>, grant: &Arc<Grant>) {
+        self.file_by_duty(&mut self.state.lock(), grant);
+    }
+
+    /// Stops watching `grant`. Only the one caller that gets `true` goes on to release it.
+    pub fn forget(&self, grant: &Grant) -> bool {
+        self.state.lock().unfile(grant, None)
+    }
+
+    /// Ends the lease of a grant that is lost, and frees whatever is left of it.
+    pub fn abandon(self: &Arc<Self>, grant: &Grant) {
+        grant.lose();
+        if self.forget(grant) {
+            self.context.counters.lost.add(1);
+            tracing::warn!(name = ?grant.ticket.name, "lease lost");
+            self.release(grant.ticket.clone());
+        }
+    }
+
+    /// Frees or withdraws `ticket` in the background.
+    pub fn release(self: &Arc<Self>, ticket: Ticket) {
+        let now = Moment::now();
+        let give_up_at = match self.backend.expires_tickets() {
+            // A queued ticket can still be granted for a few seconds.
+            true => now + ticket.lease.duration() + 2 * IO_TIMEOUT,
+            false => Moment::NEVER,
+        };
+        let mut state = self.state.lock();
+        state.unfinished += 1;
+        state.untried += 1;
+        self.file_release(&mut state, now, PendingRelease { ticket, give_up_at, failures: 0 });
+    }
+
+    /// Waits for the pending releases, and returns how many are left at `deadline`.
+    pub fn flush(&self, deadline: Moment) -> usize {
+        let mut state = self.state.lock();
+        let is_busy = |state: &mut State| state.unfinished > 0;
+        self.release_ended.wait_while_for(&mut state, is_busy, deadline.remaining());
+        state.unfinished
+    }
+
+    /// Gives each pending release one try, since the process may be about to exit. The threads end
+    /// once they have no release left to repeat.
+    pub fn stop(&self) {
+        let mut state = self.state.lock();
+        state.stopping = true;
+        for bell in state.lanes.iter().filter_map(|lane| lane.bell.as_ref()) {
+            let _ = bell.try_send(());
+        }
+        self.release_ended.wait_while_for(&mut state, |state| state.untried > 0, IO_TIMEOUT);
+    }
+
+    fn refile_all(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let schedules = state.lanes.iter().map(|lane| &lane.schedule);
+        let grants: Vec<_> = schedules.flat_map(Schedule::grants).cloned().collect();
+        for grant in &grants {
+            self.file_by_duty(&mut state, grant);
+        }
+    }
+
+    // The alarm is read under the state's lock: one raised later finds the grant filed.
+    fn file_by_duty(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>) {
+        let (Duty::Renew(due) | Duty::End(due)) = grant.duty(self.context.alarm.last());
+        self.file(state, grant, due);
+    }
+
+    fn file(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>, due: Moment) {
+        let lane = self.backend.lane(&grant.ticket.name);
+        state.unfile(grant, Some(Filing { lane: lane as u32, due }));
+        self.lane_awake_by(state, lane, due).insert(due, grant.clone());
+    }
+
+    fn file_release(self: &Arc<Self>, state: &mut State, due: Moment, release: PendingRelease) {
+        let lane = self.backend.lane(&release.ticket.name);
+        self.lane_awake_by(state, lane, due).insert_release(due, release);
+    }
+
+    fn lane_awake_by<'a>(
+        self: &Arc<Self>,
+        state: &'a mut State,
+        index: usize,
+        due: Moment,
+    ) -> &'a mut Schedule {
+        if state.lanes.len() <= index {
+            state.lanes.resize_with(index + 1, Lane::default);
+        }
+        let lane = &mut state.lanes[index];
+        match &lane.bell {
+            None => lane.bell = self.spawn_lane(index),
+            Some(bell) if due < lane.wakes_at => {
+                lane.wakes_at = due;
+                let _ = bell.try_send(());
+            }
+            Some(_) => {}
+        }
+        &mut lane.schedule
+    }
+}
+
+impl State {
+    /// Takes `grant` out of its schedule, and returns whether it was in one.
+    fn unfile(&mut self, grant: &Grant, next: Option<Filing>) -> bool {
+        let Some(Filing { lane, due }) = grant.refile(next) else { return false };
+        self.lanes[lane as usize].schedule.remove(due, grant);
+        true
+    }
+}
