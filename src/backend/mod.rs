@@ -2,6 +2,7 @@
 
 mod address;
 mod context;
+mod file;
 mod label;
 mod messages;
 mod role;
@@ -74,9 +75,10 @@ pub(crate) trait Backend: Send + Sync {
     }
 }
 
-pub(crate) fn connect(url: &str, _context: &Arc<Context>) -> Result<Arc<dyn Backend>> {
+pub(crate) fn connect(url: &str, context: &Arc<Context>) -> Result<Arc<dyn Backend>> {
     let address = Address::parse(url)?;
     match address.scheme.as_str() {
+        "file" => file::connect(address, context),
         scheme => Err(invalid(format!(
             "unknown scheme {scheme:?}; use redis, rediss, redis+unix, redis+sentinel, \
              redis+cluster, zookeeper or file"

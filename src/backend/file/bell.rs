@@ -1,0 +1,66 @@
+//! Waking a waiting client through its FIFO. Each message is the id of an admitted ticket.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use nix::sys::stat::Mode;
+use uuid::Uuid;
+
+use super::disk::{self, At};
+use crate::backend::Wake;
+use crate::error::Result;
+use crate::sync::Mutex;
+
+type Wakers = Mutex<HashMap<Uuid, Weak<dyn Wake>>>;
+
+pub(super) struct Bell {
+    wakers: Arc<Wakers>,
+    /// The listener reads an end of file, and ends, once this is closed.
+    _writer: File,
+}
+
+impl Bell {
+    pub fn install(path: &Path) -> Result<Self> {
+        let as_umask_allows = Mode::from_bits_truncate(0o666);
+        nix::unistd::mkfifo(path, as_umask_allows).map_err(io::Error::from).at(path)?;
+        let _writer = open_to_write(path).at(path)?;
+        let reader = File::open(path).at(path)?;
+        let wakers = Arc::new(Wakers::default());
+        let heard = wakers.clone();
+        let builder = thread::Builder::new().name("distmutex-listener".into());
+        builder.spawn(move || listen(reader, &heard)).at(path)?;
+        Ok(Self { wakers, _writer })
+    }
+
+    pub fn expect(&self, ticket: Uuid, waker: Weak<dyn Wake>) {
+        self.wakers.lock().insert(ticket, waker);
+    }
+
+    pub fn forget(&self, ticket: Uuid) {
+        self.wakers.lock().remove(&ticket);
+    }
+}
+
+/// Being a reader too, a writer neither waits for one nor gets `SIGPIPE` when the last one dies.
+fn open_to_write(path: &Path) -> io::Result<File> {
+    disk::reading().write(true).open(path)
+}
+
+/// A ring that fails costs only time, since waiters also poll.
+pub(super) fn ring(path: &Path, ticket: Uuid) {
+    let _ = open_to_write(path).and_then(|mut bell| bell.write_all(ticket.as_bytes()));
+}
+
+fn listen(mut reader: File, wakers: &Wakers) {
+    let mut ticket = uuid::Bytes::default();
+    while reader.read_exact(&mut ticket).is_ok() {
+        let waker = wakers.lock().get(&Uuid::from_bytes(ticket)).and_then(Weak::upgrade);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}

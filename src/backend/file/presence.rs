@@ -1,0 +1,108 @@
+//! Which clients are alive: each holds the kernel's lock on a file of its own for life.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use uuid::Uuid;
+use uuid::fmt::Simple;
+
+use super::bell::{self, Bell};
+use super::disk::{self, At, KernelLock};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+
+/// The folder of presence files, and of the bells beside them.
+pub(super) struct Clients(pub PathBuf);
+
+/// This client's sign of life.
+pub(super) struct Presence {
+    pub id: Uuid,
+    path: PathBuf,
+    /// Made for the first wait. Where there can be none, polling does the work.
+    bell: OnceLock<Option<Bell>>,
+    _lock: KernelLock<File>,
+}
+
+impl Clients {
+    pub fn join(&self, deadline: Moment) -> Result<Presence> {
+        loop {
+            // A sweeper takes a file that is not yet locked for a dead client's, and removes it
+            // under its own lock. No id is used twice, so it cannot remove our next one instead.
+            let id = Uuid::new_v4();
+            let path = self.path(id);
+            match KernelLock::take(disk::create(&path)?, &path, Moment::START) {
+                Ok(Some(_lock)) => return Ok(Presence { id, path, bell: OnceLock::new(), _lock }),
+                Ok(None) => {}
+                Err(Error::Unavailable(_)) if !deadline.has_passed() => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Removes the client's files if it is dead.
+    pub fn is_alive(&self, id: Uuid) -> Result<bool> {
+        probe(&self.path(id))
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        // Another user's file may be unreadable, which is no reason to stop.
+        disk::hex_named(&self.0, Simple::LENGTH)?.try_for_each(|path| path.map(|it| _ = probe(&it)))
+    }
+
+    /// Tells a client that its ticket holds the lock.
+    pub fn ring(&self, id: Uuid, ticket: Uuid) {
+        bell::ring(&bell_beside(&self.path(id)), ticket);
+    }
+
+    fn path(&self, id: Uuid) -> PathBuf {
+        self.0.join(id.simple().to_string())
+    }
+}
+
+fn probe(path: &Path) -> Result<bool> {
+    let Some(file) = disk::reading().open(path).if_found_at(path)? else { return Ok(false) };
+    // Shared, so that one prober does not take another for the owner.
+    let is_dead = disk::obtained(file.try_lock_shared(), path)?;
+    if is_dead {
+        remove_files(path);
+    }
+    Ok(!is_dead)
+}
+
+fn bell_beside(presence: &Path) -> PathBuf {
+    presence.with_extension("bell")
+}
+
+/// The bell goes first, since only its presence file leads a sweeper to it.
+fn remove_files(presence: &Path) {
+    let _ = disk::remove(&bell_beside(presence));
+    let _ = disk::remove(presence);
+}
+
+impl Presence {
+    /// If not, somebody has deleted it, and the others take this client for dead.
+    pub fn is_visible(&self) -> Result<bool> {
+        self.path.try_exists().at(&self.path)
+    }
+
+    pub fn bell(&self) -> Option<&Bell> {
+        let install = || {
+            let bell = Bell::install(&bell_beside(&self.path));
+            bell.inspect_err(|error| tracing::warn!(%error, "waits fall back on polling")).ok()
+        };
+        self.bell.get_or_init(install).as_ref()
+    }
+
+    pub fn stop_waiting(&self, ticket: Uuid) {
+        if let Some(Some(bell)) = self.bell.get() {
+            bell.forget(ticket);
+        }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        remove_files(&self.path);
+    }
+}
