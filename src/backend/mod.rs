@@ -8,6 +8,8 @@ mod messages;
 mod role;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use std::sync::Arc;
 
@@ -79,6 +81,12 @@ pub(crate) fn connect(url: &str, context: &Arc<Context>) -> Result<Arc<dyn Backe
     let address = Address::parse(url)?;
     match address.scheme.as_str() {
         "file" => file::connect(address, context),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" | "zookeepers" => zookeeper::connect(address, context),
+        #[cfg(not(feature = "zookeeper"))]
+        "zookeeper" | "zookeepers" => {
+            Err(invalid("this build lacks ZooKeeper; enable the feature `zookeeper` of distmutex"))
+        }
         scheme => Err(invalid(format!(
             "unknown scheme {scheme:?}; use redis, rediss, redis+unix, redis+sentinel, \
              redis+cluster, zookeeper or file"

@@ -1,0 +1,113 @@
+//! What an operator sees and does.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use futures_util::future::try_join_all;
+use zookeeper_client::{CreateMode, Stat};
+
+use super::link::{Link, failure, optional};
+use super::queue::Queue;
+use super::{ZooKeeper, token_of};
+use crate::backend::{HANDOVER_BITS, Role, label};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::settings::IO_TIMEOUT;
+use crate::status::{Contender, Holder, Status, Waiter};
+
+/// So many locks are read in one exchange.
+const LOCKS_PER_EXCHANGE: usize = 256;
+
+/// A contender's node, with what it holds.
+struct Seen {
+    path: String,
+    role: Role,
+    who: Option<Contender>,
+    stat: Stat,
+    holds: bool,
+    /// Whether it is known to have held from its creation. Nothing records a later grant's time.
+    never_waited: bool,
+}
+
+impl ZooKeeper {
+    async fn contenders(&self, link: &Link, name: &str) -> Result<Vec<Seen>> {
+        let lock = self.layout.lock(name);
+        let Some((children, container)) = optional(link.client.get_children(&lock).await)? else {
+            return Ok(Vec::new());
+        };
+        let queue = Queue::new(children, name)?;
+        let holders = queue.holders();
+        let read = async |index: usize| {
+            let path = format!("{lock}/{}", queue.0[index].node);
+            let found = optional(link.client.get_data(&path).await)?;
+            Ok::<_, Error>(found.map(|(data, stat)| Seen {
+                path,
+                role: queue.0[index].role,
+                who: str::from_utf8(&data).ok().and_then(label::parse),
+                holds: index < holders,
+                never_waited: [container.czxid, container.pzxid].contains(&stat.czxid),
+                stat,
+            }))
+        };
+        Ok(try_join_all((0..queue.0.len()).map(read)).await?.into_iter().flatten().collect())
+    }
+
+    pub(super) async fn describe(&self, link: &Link, name: &str) -> Result<Status> {
+        let contenders = self.contenders(link, name).await?;
+        let telling = contenders.iter().find(|seen| seen.role != Role::Exclusive);
+        let kind = telling.or(contenders.first()).map(|seen| seen.role.kind());
+        let mut status =
+            Status { name: name.to_owned(), kind, holders: Vec::new(), waiters: Vec::new() };
+        for Seen { role, who, stat, holds, never_waited, .. } in contenders {
+            let shared = role.is_shared();
+            if holds {
+                let (token, held_for) = (token_of(stat.czxid)?, never_waited.then(|| age(&stat)));
+                status.holders.push(Holder { who, shared, token, held_for, expires_in: None });
+            } else {
+                status.waiters.push(Waiter { who, shared });
+            }
+        }
+        Ok(status)
+    }
+
+    pub(super) fn describe_all(&self, prefix: &str) -> Result<Vec<Status>> {
+        let children = self.call(Moment::after(IO_TIMEOUT), async |link| {
+            link.fresh(async { optional(link.client.list_children(self.layout.root()).await) })
+                .await
+        })?;
+        let names = children.iter().flatten().filter_map(|node| self.layout.name_of(node));
+        let names: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
+        let mut locks = Vec::new();
+        for some in names.chunks(LOCKS_PER_EXCHANGE) {
+            let describe = async |link: &Link, name: &String| self.describe(link, name).await;
+            for status in self.call_each(some, Moment::after(IO_TIMEOUT), describe) {
+                match status {
+                    Ok(status) if status.kind.is_some() => locks.push(status),
+                    // Others may keep their own nodes under the root.
+                    Ok(_) | Err(Error::NotALock(_) | Error::Denied(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(locks)
+    }
+
+    pub(super) async fn evict(&self, link: &Link, name: &str, token: u64) -> Result<bool> {
+        let is_meant = |seen: &Seen| seen.holds && seen.stat.czxid as u64 == token >> HANDOVER_BITS;
+        let contenders = link.fresh(self.contenders(link, name)).await?;
+        let Some(holder) = contenders.into_iter().find(is_meant) else { return Ok(false) };
+
+        let alarm = self.layout.alarm();
+        let mut write = link.client.new_multi_writer();
+        (write.add_delete(&holder.path, None))
+            .and_then(|()| write.add_create(&alarm, &[], &self.options(CreateMode::Ephemeral)))
+            .and_then(|()| write.add_delete(&alarm, None))
+            .map_err(failure)?;
+        Ok(optional(write.commit().await)?.is_some())
+    }
+}
+
+/// By the server's wall clock and this machine's.
+fn age(stat: &Stat) -> Duration {
+    let created = UNIX_EPOCH + Duration::from_millis(stat.ctime.unsigned_abs());
+    SystemTime::now().duration_since(created).unwrap_or_default()
+}

@@ -1,0 +1,96 @@
+//! Where things lie under the root.
+//!
+//! | Node | Holds |
+//! |---|---|
+//! | `<name>` | A container with one child for each contender |
+//! | `distmutex:values/<name>` | A shared value |
+//! | `distmutex:receipt-<uuid>` | The version that a session last stored while releasing |
+//! | `distmutex:alarm` | Nothing: a forced unlock makes and removes it, and every client watches |
+
+use percent_encoding::{percent_decode_str, percent_encode_byte};
+use uuid::Uuid;
+
+use crate::backend::invalid;
+use crate::error::Result;
+use crate::name::RESERVED;
+
+/// With the longest name, a request's paths still fit beside the largest value.
+const MAX_ROOT_BYTES: usize = 1024;
+
+/// The server's own node, at the top of the tree.
+const SYSTEM_NODE: &str = "zookeeper";
+
+pub(super) struct Layout {
+    /// With no slash at its end, so empty for the top of the tree.
+    root: String,
+    prefix: String,
+}
+
+/// What ZooKeeper refuses in a path. It reads UTF-16, and refuses the surrogates too.
+fn is_forbidden(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
+}
+
+impl Layout {
+    pub fn new(root: &str, prefix: &str) -> Result<Self> {
+        let root = root.trim_end_matches('/');
+        let mut parts = root.split('/').skip(1);
+        if root.len() > MAX_ROOT_BYTES {
+            Err(invalid(format!("its path is over the limit of {MAX_ROOT_BYTES} bytes")))
+        } else if parts.clone().next() == Some(SYSTEM_NODE) {
+            Err(invalid("its path lies in /zookeeper, which is the server's own"))
+        } else if parts.any(|part| matches!(part, "" | "." | "..") || part.contains(is_forbidden)) {
+            Err(invalid("its path has an empty part, or one that ZooKeeper does not allow"))
+        } else {
+            Ok(Self { root: root.to_owned(), prefix: prefix.to_owned() })
+        }
+    }
+
+    pub fn root(&self) -> &str {
+        if self.root.is_empty() { "/" } else { &self.root }
+    }
+
+    pub fn lock(&self, name: &str) -> String {
+        format!("{}/{}", self.root, self.node_of(name))
+    }
+
+    pub fn values(&self) -> String {
+        format!("{}/{RESERVED}values", self.root)
+    }
+
+    pub fn value(&self, name: &str) -> String {
+        format!("{}/{}", self.values(), self.node_of(name))
+    }
+
+    pub fn new_receipt(&self) -> String {
+        format!("{}/{RESERVED}receipt-{}", self.root, Uuid::new_v4())
+    }
+
+    pub fn alarm(&self) -> String {
+        format!("{}/{RESERVED}alarm", self.root)
+    }
+
+    /// The name whose lock is this child of the root, if the prefix has one.
+    pub fn name_of(&self, node: &str) -> Option<String> {
+        let full = percent_decode_str(node).decode_utf8().ok()?;
+        let name = full.strip_prefix(&self.prefix).filter(|name| !name.is_empty())?;
+        (self.node_of(name) == node).then(|| name.to_owned())
+    }
+
+    /// Escapes no more than it must, so that Curator finds a plain name at its own path.
+    fn node_of(&self, name: &str) -> String {
+        let full = [&self.prefix, name].concat();
+        let is_taken = matches!(&*full, "." | "..")
+            || full.starts_with(RESERVED)
+            || (self.root.is_empty() && full == SYSTEM_NODE);
+        let mut node = String::with_capacity(full.len());
+        for (at, character) in full.char_indices() {
+            if (at == 0 && is_taken) || matches!(character, '%' | '/') || is_forbidden(character) {
+                node.extend(full[at..at + character.len_utf8()].bytes().map(percent_encode_byte));
+            } else {
+                node.push(character);
+            }
+        }
+        node
+    }
+}

@@ -1,0 +1,184 @@
+//! Locks on ZooKeeper. Each contender is an ephemeral sequential node, and the session is the lease.
+//!
+//! A call runs on the caller's thread, as one future for each item, so a batch shares its flights.
+//! A future may be dropped at any `await`, so it notes what it sends before sending it.
+
+mod acquire;
+mod ensemble;
+mod inspect;
+mod layout;
+mod link;
+mod place;
+mod queue;
+mod release;
+mod session;
+mod touch;
+mod value;
+
+use std::sync::Arc;
+use std::task::{Context as TaskContext, Poll, Waker};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use zookeeper_client::{Acls, CreateMode, CreateOptions, Error as ZkError};
+
+use super::{
+    Address, Ask, Backend, Context, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket,
+};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::lease::Confirmation;
+use crate::settings::IO_TIMEOUT;
+use crate::status::Status;
+
+use acquire::RecentNames;
+use ensemble::Ensemble;
+use layout::Layout;
+use link::{Link, failure};
+use place::Places;
+use session::Session;
+use value::Receipts;
+
+struct ZooKeeper {
+    layout: Layout,
+    acls: Acls<'static>,
+    places: Places,
+    recent: RecentNames,
+    receipts: Receipts,
+    session: Session,
+}
+
+pub(super) fn connect(mut address: Address, context: &Arc<Context>) -> Result<Arc<dyn Backend>> {
+    let ensemble = Ensemble::new(&mut address, &context.settings)?;
+    address.check_no_options_left()?;
+    let layout = Layout::new(&address.path, &context.settings.prefix)?;
+    let zookeeper = ZooKeeper {
+        acls: if address.credentials.is_some() { Acls::creator_all() } else { Acls::anyone_all() },
+        session: Session::open(ensemble, &layout, context.clone())?,
+        layout,
+        places: Places::default(),
+        recent: RecentNames::default(),
+        receipts: Receipts::default(),
+    };
+    zookeeper.call(Moment::after(2 * IO_TIMEOUT), async |link| zookeeper.check_root(link).await)?;
+    Ok(Arc::new(zookeeper))
+}
+
+impl ZooKeeper {
+    /// The server takes any digest, so a wrong one shows only at a node that it does not open.
+    async fn check_root(&self, link: &Link) -> Result<()> {
+        match link.client.get_data(self.layout.root()).await {
+            Err(ZkError::NoNode) => self.make_path(link, self.layout.root()).await,
+            found => found.map(drop).map_err(failure),
+        }
+    }
+
+    async fn make_path(&self, link: &Link, path: &str) -> Result<()> {
+        link.client.mkdir(path, &self.options(CreateMode::Persistent)).await.map_err(failure)
+    }
+
+    fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(self.acls)
+    }
+
+    fn call<T>(&self, deadline: Moment, work: impl AsyncFn(&Link) -> Result<T>) -> Result<T> {
+        self.call_each(&[()], deadline, async |link, ()| work(link).await).remove(0)
+    }
+
+    /// Works on all `items` at once, and gives up on what is unfinished at `deadline`.
+    fn call_each<I, T>(
+        &self,
+        items: &[I],
+        deadline: Moment,
+        work: impl AsyncFn(&Link, &I) -> Result<T>,
+    ) -> Vec<Result<T>> {
+        let mut answers: Vec<_> = items.iter().map(|_| None).collect();
+        let mut fault = None;
+        match self.session.link(deadline) {
+            Ok(link) => {
+                let numbered = async |(index, item)| (index, work(&link, item).await);
+                let mut running: FuturesUnordered<_> =
+                    items.iter().enumerate().map(numbered).collect();
+                let (parker, unparker) = parking::pair();
+                let waker = Waker::from(unparker);
+                loop {
+                    match running.poll_next_unpin(&mut TaskContext::from_waker(&waker)) {
+                        Poll::Ready(Some((index, answer))) => answers[index] = Some(answer),
+                        Poll::Pending if !deadline.has_passed() => {
+                            parker.park_timeout(deadline.remaining());
+                        }
+                        Poll::Ready(None) | Poll::Pending => break,
+                    }
+                }
+            }
+            Err(error) => fault = Some(error),
+        }
+        let silence = || Error::Unavailable("ZooKeeper did not answer in time".into());
+        let unanswered = || Err(fault.clone().unwrap_or_else(silence));
+        answers.into_iter().map(|answer| answer.unwrap_or_else(unanswered)).collect()
+    }
+}
+
+/// The fencing token of the node that the transaction `zxid` made. Its high half counts the
+/// ensemble's leaders, and its low half their transactions, so it only rises.
+fn token_of(zxid: i64) -> Result<u64> {
+    let token = zxid.checked_mul(1 << HANDOVER_BITS).and_then(|token| u64::try_from(token).ok());
+    token.ok_or_else(|| {
+        let epoch = zxid >> 32;
+        Error::Unsuitable(format!("the ensemble's epoch, {epoch}, is too high for a fencing token"))
+    })
+}
+
+impl Backend for ZooKeeper {
+    fn acquire(&self, asks: &[Ask<'_>], deadline: Moment) -> Vec<Result<Progress>> {
+        self.call_each(asks, deadline, async |link, ask| self.ask(link, ask).await)
+    }
+
+    fn renew(&self, renewals: &[Renewal<'_>], deadline: Moment) -> Vec<Result<Confirmation>> {
+        let answers = self.call(deadline, async |link| self.confirm(link, renewals).await);
+        answers.unwrap_or_else(|error| vec![Err(error); renewals.len()])
+    }
+
+    fn release(&self, releases: &[Release<'_>], deadline: Moment) -> Vec<Result<()>> {
+        let needs_io = |release: &Release<'_>| release.held || self.places.has(release.ticket);
+        let wanted: Vec<_> = releases.iter().enumerate().filter(|(_, one)| needs_io(one)).collect();
+        let mut answers = vec![Ok(()); releases.len()];
+        if !wanted.is_empty() {
+            let free = async |link: &Link, (_, one): &(_, &Release<'_>)| self.free(link, one).await;
+            for ((index, one), answer) in wanted.iter().zip(self.call_each(&wanted, deadline, free))
+            {
+                answers[*index] = answer.map_err(|error| self.with_doubt(one.ticket, error));
+            }
+        }
+        answers
+    }
+
+    fn store(&self, ticket: &Ticket, value: &Stored, deadline: Moment) -> Result<()> {
+        let stored = self.call(deadline, async |link| self.write(link, ticket, value, false).await);
+        stored.map_err(|error| self.with_doubt(ticket, error))
+    }
+
+    fn load(&self, name: &str, deadline: Moment) -> Result<Stored> {
+        self.call(deadline, async |link| Ok(link.fresh(self.read(link, name)).await?.stored))
+    }
+
+    fn status(&self, name: &str, deadline: Moment) -> Result<Status> {
+        self.call(deadline, async |link| link.fresh(self.describe(link, name)).await)
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<Status>> {
+        self.describe_all(prefix)
+    }
+
+    fn force_unlock(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
+        self.call(deadline, async |link| self.evict(link, name, token).await)
+    }
+
+    fn expires_tickets(&self) -> bool {
+        false
+    }
+
+    fn value_limit(&self) -> usize {
+        value::LIMIT
+    }
+}

@@ -1,0 +1,78 @@
+//! What each ticket may have left on the ensemble.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+use zookeeper_client::SessionId;
+
+use super::link::Watch;
+use super::value::Writing;
+use crate::backend::Ticket;
+use crate::lease::Confirmation;
+
+/// A ticket's node, from before its create is sent until it is known to be gone.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub session: SessionId,
+    /// The node's name without its number. It is new for each create, so no old node has it.
+    pub stem: String,
+    /// What the create confirms, if the node is there.
+    pub promise: Confirmation,
+    /// `None` while the create is unanswered.
+    pub node: Option<Node>,
+    /// Whether the node has been seen to agree with those before it about the lock's kind.
+    pub is_checked: bool,
+    /// Whether a request that deletes the node has been sent.
+    pub is_leaving: bool,
+    pub writing: Writing,
+}
+
+#[derive(Clone)]
+pub(super) struct Node {
+    pub path: String,
+    pub czxid: i64,
+}
+
+/// By the path that each watches.
+pub(super) type Watches = Vec<(String, Watch)>;
+
+#[derive(Default)]
+pub(super) struct Places(Mutex<HashMap<Uuid, (Place, Watches)>>);
+
+impl Places {
+    pub fn has(&self, ticket: &Ticket) -> bool {
+        self.0.lock().contains_key(&ticket.id)
+    }
+
+    pub fn get(&self, ticket: &Ticket) -> Option<Place> {
+        self.update(ticket, |place| place.clone())
+    }
+
+    /// The ticket's node, if `session` made it. A node does not outlive its session.
+    pub fn node(&self, ticket: &Ticket, session: SessionId) -> Option<Node> {
+        self.update(ticket, |place| place.node.clone().filter(|_| place.session == session))?
+    }
+
+    pub fn insert(&self, ticket: &Ticket, place: Place) {
+        self.0.lock().insert(ticket.id, (place, Watches::new()));
+    }
+
+    pub fn update<T>(&self, ticket: &Ticket, change: impl FnOnce(&mut Place) -> T) -> Option<T> {
+        self.0.lock().get_mut(&ticket.id).map(|(place, _)| change(place))
+    }
+
+    pub fn replace_watches(&self, ticket: &Ticket, new: Watches) -> Watches {
+        let mut places = self.0.lock();
+        let old = places.get_mut(&ticket.id).map(|(_, old)| std::mem::replace(old, new));
+        old.unwrap_or_default()
+    }
+
+    pub fn remove(&self, ticket: &Ticket) {
+        let mut places = self.0.lock();
+        places.remove(&ticket.id);
+        if places.capacity() > 1024 + 8 * places.len() {
+            places.shrink_to_fit();
+        }
+    }
+}
