@@ -82,6 +82,8 @@ pub(crate) struct Renewal<'a> {
     pub token: u64,
     /// For how long from now. A renewal never shortens a lease.
     pub extension: Duration,
+    /// Whether the caller's lease is valid, so that it may take the lock back after a restart.
+    pub held: bool,
     /// The number of nested guards.
     pub depth: u32,
     pub thread: Thread,

@@ -5,6 +5,7 @@ mod context;
 mod file;
 mod label;
 mod messages;
+mod redis;
 mod role;
 #[cfg(feature = "tls")]
 mod tls;
@@ -86,6 +87,10 @@ pub(crate) fn connect(url: &str, context: &Arc<Context>) -> Result<Arc<dyn Backe
         #[cfg(not(feature = "zookeeper"))]
         "zookeeper" | "zookeepers" => {
             Err(invalid("this build lacks ZooKeeper; enable the feature `zookeeper` of distmutex"))
+        }
+        "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel"
+        | "redis+cluster" | "rediss+cluster" => {
+            Ok(Arc::new(redis::Redis::connect(address, context)?))
         }
         scheme => Err(invalid(format!(
             "unknown scheme {scheme:?}; use redis, rediss, redis+unix, redis+sentinel, \

@@ -116,6 +116,7 @@ impl Grant {
                 true => lease.duration(),
                 false => state.term.extension(lease, Moment::now()),
             },
+            held: true,
             depth: self.depth.load(Relaxed),
             thread: state.thread.clone(),
         }

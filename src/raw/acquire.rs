@@ -124,8 +124,8 @@ impl Slot {
             (None, _) => {}
             // Failing to withdraw is an outage, which must not pass for "busy".
             (Some(ticket), Ok(None)) => self.core.withdraw(ticket, waiter.limit())?,
-            (Some(ticket), Err(Error::Cancelled)) => _ = self.core.withdraw(ticket, waiter.limit()),
-            (Some(ticket), _) => self.core.watchdog.release(ticket),
+            (Some(ticket), Err(_)) => _ = self.core.withdraw(ticket, waiter.limit()),
+            (Some(ticket), Ok(Some(_))) => self.core.watchdog.release(ticket),
         }
         outcome
     }

@@ -71,7 +71,8 @@ impl Core {
         // The news may have lain unread for any time.
         if !term.is_fresh(lease, self.context.alarm.last(), now) {
             let extension = lease.duration();
-            let renewal = Renewal { ticket, token, extension, depth: 1, thread: thread.clone() };
+            let (held, thread) = (term.check(now), thread.clone());
+            let renewal = Renewal { ticket, token, extension, held, depth: 1, thread };
             let confirmation = match self.backend.renew(&[renewal], deadline).remove(0) {
                 Err(Error::LeaseLost) if ask.waker.is_some() => {
                     self.watchdog.release(ticket.clone());

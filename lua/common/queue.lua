@@ -1,0 +1,101 @@
+-- The queue is a sorted set of ids by time of arrival. Beside it, the hash of waiters has
+--   <id> -> <time of its last beat> <the beat's number> <lease> <wants the value> <role> <channel> <label>
+-- Both expire when nobody beats.
+
+local SILENCE = 3500 -- milliseconds: three missed beats
+local INLINE_BYTES = 65536 -- a larger value would hold up the client's other messages
+
+local PUBLISH = IS_SHARDED and 'SPUBLISH' or 'PUBLISH'
+
+---@param suffix string
+local function channel_of(suffix)
+  return TOKENS:match('^.*distmutex:') .. 'client:' .. suffix
+end
+
+---@param entry string
+local function is_silent(entry)
+  return now_micros() / 1000 - entry:match('^%d+') > SILENCE
+end
+
+--- PUBLISH would also count pattern subscribers. Without the right to ask, beats alone decide.
+---@param channel string
+local function has_listener(channel)
+  local reply = redis.pcall('PUBSUB', IS_SHARDED and 'SHARDNUMSUB' or 'NUMSUB', channel)
+  return reply[2] ~= 0
+end
+
+---@param name Name
+---@param id string
+local function dequeue(name, id)
+  call('ZREM', name.queue, id)
+  call('HDEL', name.waiters, id)
+end
+
+---@param holders Holders
+---@param role string
+local function has_room(holders, role)
+  return holders.count == 0 or (role == holders.role and holders.count < capacity(role))
+end
+
+---@param name Name
+---@param holders Holders
+---@param id string
+---@param lease string
+---@param who string
+---@return string token
+local function grant(name, holders, id, lease, who)
+  local token = next_token()
+  write_holder(name.lock, id, '1', token, lease, who)
+  if holders.count == 0 then
+    call('PEXPIRE', name.lock, lease)
+    holders.ttl = tonumber(lease)
+  else
+    keep_for(name.lock, lease)
+  end
+  holders.count, holders.role = holders.count + 1, who:match('^%S+')
+  return token
+end
+
+--- Grants the lock to the live waiters at the head of the queue, for as long as there is room, and
+--- tells each. Returns the token if `caller` is among them, and whether the queue is now empty.
+---@param name Name
+---@param holders Holders
+---@param caller string?
+---@return string?, boolean?
+local function serve(name, holders, caller)
+  local callers_token
+  while not IN_GRACE and (holders.count == 0 or has_room(holders, holders.role)) do
+    local id = call('ZRANGE', name.queue, '0', '0')[1]
+    if not id then
+      return callers_token, true
+    end
+    local entry = call('HGET', name.waiters, id) or ''
+    local beat, lease, wants_value, who, role, suffix = entry:match('^%d+ (%d+) (%d+) (%d) ((%S+) (%S+) .*)')
+    local is_live = beat and (id == caller or not is_silent(entry))
+    if is_live and not has_room(holders, role) then
+      break
+    end
+    dequeue(name, id)
+    local channel = is_live and channel_of(suffix)
+    if is_live and id == caller then
+      callers_token = grant(name, holders, id, lease, who)
+    elseif is_live and has_listener(channel) then
+      -- The message goes last: a script that fails keeps what it has published.
+      local message = id .. ' ' .. grant(name, holders, id, lease, who) .. ' ' .. beat
+      if wants_value == '1' and (unless_wrong_type('HSTRLEN', name.value, 'data') or 0) <= INLINE_BYTES then
+        local version, bytes = read_value(name.value)
+        message = message .. ' ' .. version .. ' ' .. bytes
+      end
+      -- If it is denied, the waiter's next beat finds the grant.
+      redis.pcall(PUBLISH, channel, message)
+    end
+  end
+  return callers_token
+end
+
+--- Redisson's waiters sleep out the lease unless they hear this.
+---@param lock string
+local function wake_redisson(lock)
+  local tagged = lock:find('{', 1, true) and lock or '{' .. lock .. '}'
+  redis.pcall(PUBLISH, 'redisson_lock__channel:' .. tagged, '0')
+end

@@ -1,0 +1,256 @@
+//! One round trip to one primary: scripts, then the wait for its replicas.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use redis::{Arg, Cmd, InfoDict, Value};
+
+use super::failure::{Failure, Fate, from_server, unexpected};
+use super::keys::Keys;
+use super::link::too_late;
+use super::node::{Greeted, Node};
+use super::scripts::Script;
+use super::target::Endpoint;
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+
+/// The most names in one script, so that it stalls the server for about a millisecond.
+const NAMES_PER_SCRIPT: usize = 256;
+
+/// One name's part in a script.
+pub(super) struct Call {
+    pub slot: u16,
+    /// Whether replicas must acknowledge what it writes.
+    pub needs_acks: bool,
+    /// Its keys, then its arguments.
+    parts: Cmd,
+    key_count: usize,
+}
+
+impl Call {
+    pub fn new(script: &Script, keys: &Keys, name: &str, needs_acks: bool) -> Self {
+        let slot = keys.slot(name);
+        let mut parts = Cmd::with_capacity(12, 256 + 4 * name.len());
+        if script.takes_all_keys() {
+            keys.add_own(name, slot, &mut parts);
+        } else {
+            parts.arg(keys.lock(name));
+        }
+        let key_count = parts.args_iter().len();
+        Self { slot, needs_acks, parts, key_count }
+    }
+
+    pub fn arg(mut self, arg: impl redis::ToRedisArgs) -> Self {
+        self.parts.arg(arg);
+        self
+    }
+
+    fn copy(&self, range: Range<usize>, command: &mut Cmd) {
+        for part in self.parts.args_iter().take(range.end).skip(range.start) {
+            if let Arg::Simple(bytes) = part {
+                command.arg(bytes);
+            }
+        }
+    }
+}
+
+/// A script's answer for one name.
+pub(super) struct Answer {
+    pub value: Value,
+    pub sent_at: Moment,
+    /// Whether enough replicas have what the script wrote.
+    pub acked: Result<()>,
+    pub in_grace: bool,
+    pub is_subscribed: bool,
+}
+
+/// How to send a call again that did not run.
+#[derive(Clone)]
+pub(super) enum Detour {
+    WithSource,
+    Moved(Endpoint),
+    Ask(Endpoint),
+    /// Its slot is migrating, and its keys are on both sides.
+    Later,
+}
+
+pub(super) type Outcome = Result<Answer, (Failure, Option<Detour>)>;
+
+/// Where and how a group of calls goes.
+#[derive(Clone)]
+pub(super) struct Route {
+    pub node: Arc<Node>,
+    pub with_source: bool,
+    pub is_asking: bool,
+}
+
+/// Calls that have been sent.
+pub(super) struct Exchange {
+    route: Route,
+    greeted: Greeted,
+    sent_at: Moment,
+    /// How many names each script has.
+    scripts: Vec<usize>,
+    needs_acks: bool,
+    awaited_acks: u32,
+    recounts: bool,
+}
+
+impl Exchange {
+    pub fn send(
+        route: &Route,
+        script: &Script,
+        calls: &[&Call],
+        keys: &Keys,
+        deadline: Moment,
+    ) -> Result<Self, Failure> {
+        let node = &route.node;
+        let mut greeted = node.take(deadline)?;
+        if let Err(error) = wait_to_send(script, &greeted, deadline) {
+            node.put_back(greeted);
+            return Err(error.into());
+        }
+        let sent_at = Moment::now();
+        let flags = match (greeted.is_sharded, sent_at < greeted.grace_ends) {
+            (false, false) => "",
+            (false, true) => "grace",
+            (true, false) => "sharded",
+            (true, true) => "sharded grace",
+        };
+        let channel = keys.channel_suffix(node.home().unwrap_or_default());
+
+        // On a cluster, names seldom share a slot.
+        let groups = calls.chunks(if keys.is_cluster { 1 } else { NAMES_PER_SCRIPT });
+        let scripts: Vec<_> = groups.clone().map(<[_]>::len).collect();
+        let mut packed = Vec::new();
+        let mut command = Cmd::with_capacity(32, 1024);
+        for (index, group) in groups.enumerate() {
+            if route.is_asking {
+                redis::cmd("ASKING").write_packed_command(&mut packed);
+            }
+            command.clear();
+            script.begin(&mut command, route.with_source && index == 0);
+            let common: &[_] =
+                if script.takes_all_keys() { &["tokens", "withdrawn", "removed"] } else { &[] };
+            command.arg(common.len() + group.len() * group[0].key_count);
+            for part in common {
+                command.arg(keys.common(part, group[0].slot));
+            }
+            group.iter().for_each(|call| call.copy(0..call.key_count, &mut command));
+            command.arg(script.name).arg(flags).arg(&channel);
+            group.iter().for_each(|call| call.copy(call.key_count..usize::MAX, &mut command));
+            command.write_packed_command(&mut packed);
+        }
+
+        let needs_acks = calls.iter().any(|call| call.needs_acks);
+        let awaited_acks = if needs_acks { node.acks_needed() } else { 0 };
+        if awaited_acks > 0 {
+            // Half, to leave time for undoing. A timeout of zero would mean none.
+            let timeout = (deadline - sent_at).as_millis() as u64 / 2 + 1;
+            redis::cmd("WAIT").arg(awaited_acks).arg(timeout).write_packed_command(&mut packed);
+        }
+        let recounts = needs_acks && node.should_recount(sent_at);
+        if recounts {
+            redis::cmd("INFO").arg("replication").write_packed_command(&mut packed);
+        }
+        greeted.link.send(&packed, deadline).map_err(|error| broken(node, error))?;
+        let route = route.clone();
+        Ok(Self { route, greeted, sent_at, scripts, needs_acks, awaited_acks, recounts })
+    }
+
+    /// An outcome for each call, in order.
+    pub fn receive(mut self, deadline: Moment) -> Result<Vec<Outcome>, Failure> {
+        let node = self.route.node.clone();
+        let (replies, acked) = self.read(deadline).map_err(|error| broken(&node, error))?;
+        let in_grace = self.sent_at < self.greeted.grace_ends;
+        let is_subscribed = node.is_subscribed.load(std::sync::atomic::Ordering::Relaxed);
+        node.put_back(self.greeted);
+
+        let mut outcomes = Vec::with_capacity(self.scripts.iter().sum());
+        for (reply, names) in replies.into_iter().zip(self.scripts) {
+            let failure = match reply {
+                Value::Array(values) if values.len() == names => {
+                    let (sent_at, acked) = (self.sent_at, &acked);
+                    let answer = |value| Answer {
+                        value,
+                        sent_at,
+                        acked: acked.clone(),
+                        in_grace,
+                        is_subscribed,
+                    };
+                    outcomes.extend(values.into_iter().map(answer).map(Ok));
+                    continue;
+                }
+                Value::ServerError(error) => {
+                    (from_server(&node.endpoint, &error), detour(&error, &node))
+                }
+                _ => (Failure { error: unexpected("a script's reply"), fate: Fate::Aborted }, None),
+            };
+            outcomes.extend((0..names).map(|_| Err(failure.clone())));
+        }
+        Ok(outcomes)
+    }
+
+    fn read(&mut self, deadline: Moment) -> Result<(Vec<Value>, Result<()>)> {
+        let (node, link) = (&self.route.node, &mut self.greeted.link);
+        let mut replies = Vec::with_capacity(self.scripts.len());
+        for _ in &self.scripts {
+            if self.route.is_asking {
+                link.receive(deadline)?;
+            }
+            replies.push(link.receive(deadline)?);
+        }
+        let mut acks = Ok(0);
+        if self.awaited_acks > 0 {
+            acks = link.receive(deadline).map(|reply| link.parse::<u32>(reply))?;
+        }
+        if self.recounts
+            && let Ok(info) = link.receive(deadline).map(|reply| link.parse::<InfoDict>(reply))?
+        {
+            node.recount(&info);
+        }
+        // The number may have risen meanwhile. It must not fall for what was sent before.
+        let needed = if self.needs_acks { node.acks_needed().max(self.awaited_acks) } else { 0 };
+        let acked = acks.and_then(|acks| {
+            if acks >= needed {
+                return Ok(());
+            }
+            node.recount_soon();
+            let server = &node.endpoint;
+            Err(Error::Unavailable(format!(
+                "{acks} of {needed} replicas of {server} acknowledged the write"
+            )))
+        });
+        Ok((replies, acked))
+    }
+}
+
+fn wait_to_send(script: &Script, greeted: &Greeted, deadline: Moment) -> Result<()> {
+    let (server, now) = (&greeted.link.endpoint, Moment::now());
+    if script.waits_out_grace() && now < greeted.grace_ends {
+        if greeted.grace_ends >= deadline {
+            let left = greeted.grace_ends - now;
+            return Err(Error::Unavailable(format!(
+                "{server} has just started, and holders have {left:.1?} more to take their locks back"
+            )));
+        }
+        std::thread::sleep(greeted.grace_ends - now);
+    }
+    if now >= deadline { Err(too_late(server)) } else { Ok(()) }
+}
+
+fn broken(node: &Node, error: Error) -> Failure {
+    node.drop_idle();
+    Failure { error, fate: Fate::Unanswered }
+}
+
+fn detour(error: &redis::ServerError, node: &Node) -> Option<Detour> {
+    let target = || Endpoint::parse(error.details()?.split(' ').nth(1)?, &node.endpoint);
+    match error.code() {
+        "NOSCRIPT" => Some(Detour::WithSource),
+        "MOVED" => target().map(Detour::Moved),
+        "ASK" => target().map(Detour::Ask),
+        "TRYAGAIN" => Some(Detour::Later),
+        _ => None,
+    }
+}

@@ -1,0 +1,90 @@
+//! The queued tickets of one client, and the news that arrives for them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::backend::{Stored, Wake};
+use crate::clock::Moment;
+
+#[derive(Default)]
+pub(super) struct Mailbox(Mutex<HashMap<Uuid, Place>>);
+
+struct Place {
+    waker: Weak<dyn Wake>,
+    /// When the server first said that the ticket is queued.
+    queued_at: Option<Moment>,
+    handover: Option<Handover>,
+}
+
+/// A release script's message: `<id> <token> <beat>`, then `<version> <bytes>` if they fit.
+pub(super) struct Handover {
+    pub token: u64,
+    /// When the last beat that the server saw was sent. The lease began after that.
+    pub since: Moment,
+    pub value: Option<Stored>,
+}
+
+/// A beat's number is the time of its sending, on this client's clock.
+pub(super) fn beat_number(sent: Moment) -> u128 {
+    (sent - Moment::START).as_micros()
+}
+
+/// A value as the scripts give it, where no bytes stand for no value.
+pub(super) fn stored(version: &str, bytes: Vec<u8>) -> Stored {
+    let bytes = (!bytes.is_empty()).then(|| Arc::new(bytes));
+    Stored { version: version.parse().unwrap_or(0), bytes }
+}
+
+fn parse(message: &[u8]) -> Option<(Uuid, Handover)> {
+    let mut parts = message.splitn(5, |&byte| byte == b' ');
+    let mut word = || str::from_utf8(parts.next()?).ok();
+    let id = word()?.split(':').next()?.parse().ok()?;
+    let token = word()?.parse().ok()?;
+    let since = Moment::START + Duration::from_micros(word()?.parse().ok()?);
+    let value = word().zip(parts.next()).map(|(version, bytes)| stored(version, bytes.to_vec()));
+    Some((id, Handover { token, since, value }))
+}
+
+impl Mailbox {
+    /// Makes ready for news before the request goes out. Returns any that has come, and since when
+    /// the ticket is known to be queued.
+    pub fn open(&self, id: Uuid, waker: &Weak<dyn Wake>) -> (Option<Handover>, Option<Moment>) {
+        let mut places = self.0.lock();
+        let new = || Place { waker: waker.clone(), queued_at: None, handover: None };
+        let place = places.entry(id).or_insert_with(new);
+        (place.handover.take(), place.queued_at)
+    }
+
+    /// Returns since when.
+    pub fn mark_queued(&self, id: Uuid, now: Moment) -> Moment {
+        self.0.lock().get_mut(&id).map_or(now, |place| *place.queued_at.get_or_insert(now))
+    }
+
+    pub fn close(&self, id: Uuid) {
+        self.0.lock().remove(&id);
+    }
+
+    /// A message for a ticket that is gone is dropped: its release frees whatever it was granted.
+    pub fn deliver(&self, message: &[u8]) {
+        let Some((id, handover)) = parse(message) else { return };
+        let waker = self.0.lock().get_mut(&id).map(|place| {
+            place.handover = Some(handover);
+            place.waker.clone()
+        });
+        wake(waker);
+    }
+
+    /// After news may have been missed.
+    pub fn wake_all(&self) {
+        let wakers: Vec<_> = self.0.lock().values().map(|place| place.waker.clone()).collect();
+        wake(wakers);
+    }
+}
+
+fn wake(wakers: impl IntoIterator<Item = Weak<dyn Wake>>) {
+    wakers.into_iter().filter_map(|waker| waker.upgrade()).for_each(|waker| waker.wake());
+}

@@ -1,0 +1,205 @@
+//! One primary: its idle connections, and what its greeting said.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{InfoDict, ProtocolVersion, Value};
+
+use super::Shared;
+use super::link::Link;
+use super::scripts::GREET;
+use super::target::Endpoint;
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+
+const MOST_IDLE_LINKS: usize = 32;
+
+/// How long a count of connected replicas is believed.
+const RECOUNT: Duration = Duration::from_secs(5);
+
+pub(super) struct Node {
+    pub endpoint: Endpoint,
+    /// Its place among all the nodes that the client has used.
+    pub index: usize,
+    pub has_listener: AtomicBool,
+    pub is_subscribed: AtomicBool,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    idle: Vec<Greeted>,
+    /// The run of the server that was last greeted, and the end of its grace.
+    run: Option<(String, Moment)>,
+    /// The first and the last slot that it serves. They place our marker and channel on it.
+    homes: Vec<u16>,
+    /// As Sentinel or the cluster lists them.
+    listed_replicas: Option<u32>,
+    connected_replicas: u32,
+    recount_at: Moment,
+}
+
+/// A connection to a server that has been checked. A restart breaks it, so what it knows holds.
+pub(super) struct Greeted {
+    pub link: Link,
+    pub grace_ends: Moment,
+    pub is_sharded: bool,
+}
+
+impl Node {
+    pub fn new(endpoint: Endpoint, index: usize, shared: Arc<Shared>) -> Self {
+        let (has_listener, is_subscribed) = Default::default();
+        Self { endpoint, index, has_listener, is_subscribed, shared, state: Mutex::default() }
+    }
+
+    pub fn assign(&self, homes: Vec<u16>, listed_replicas: Option<u32>) {
+        let mut state = self.state.lock();
+        if homes.is_empty() {
+            state.idle.clear();
+        }
+        (state.homes, state.listed_replicas) = (homes, listed_replicas);
+    }
+
+    /// `None` once it is no primary of ours.
+    pub fn home(&self) -> Option<u16> {
+        self.state.lock().homes.first().copied()
+    }
+
+    /// How many replicas make a majority with the primary.
+    pub fn acks_needed(&self) -> u32 {
+        self.shared.context.settings.replica_acks.unwrap_or_else(|| {
+            let state = self.state.lock();
+            state.listed_replicas.unwrap_or(state.connected_replicas).div_ceil(2)
+        })
+    }
+
+    /// Whether only the server can say how many replicas it has, and it is time to ask again.
+    pub fn should_recount(&self, now: Moment) -> bool {
+        let state = self.state.lock();
+        let is_known =
+            self.shared.context.settings.replica_acks.or(state.listed_replicas).is_some();
+        !is_known && now >= state.recount_at
+    }
+
+    pub fn recount_soon(&self) {
+        self.state.lock().recount_at = Moment::START;
+    }
+
+    pub fn recount(&self, info: &InfoDict) {
+        let is_online = |number: &u32| {
+            let replica = info.get::<String>(&format!("slave{number}"));
+            replica.is_some_and(|replica| replica.contains("state=online"))
+        };
+        let connected =
+            (0..info.get("connected_slaves").unwrap_or(0_u32)).filter(is_online).count();
+        let mut state = self.state.lock();
+        (state.connected_replicas, state.recount_at) = (connected as u32, Moment::after(RECOUNT));
+    }
+
+    pub fn take(&self, deadline: Moment) -> Result<Greeted> {
+        let idle = self.state.lock().idle.pop();
+        idle.map_or_else(|| self.greet(deadline), Ok)
+    }
+
+    pub fn put_back(&self, link: Greeted) {
+        let mut state = self.state.lock();
+        if state.idle.len() < MOST_IDLE_LINKS {
+            state.idle.push(link);
+        }
+    }
+
+    /// What broke one connection has most likely broken the others.
+    pub fn drop_idle(&self) {
+        self.state.lock().idle.clear();
+    }
+
+    pub fn open(&self, protocol: ProtocolVersion, deadline: Moment) -> Result<Link> {
+        Link::open(&self.shared.dialer, &self.endpoint, protocol, deadline)
+    }
+
+    fn greet(&self, deadline: Moment) -> Result<Greeted> {
+        let mut link = self.open(ProtocolVersion::RESP2, deadline)?;
+        let info: InfoDict = link.query(&redis::cmd("INFO"), deadline)?;
+        let field = |name: &str| info.get::<String>(name).unwrap_or_default();
+        let version: Vec<u32> = field("redis_version").split('.').flat_map(str::parse).collect();
+        self.check(&version, &field)?;
+        self.recount(&info);
+
+        // The second part changes when a replica is promoted, which also loses writes.
+        let run = [field("run_id"), field("master_replid2")].concat();
+        let known = self.state.lock().run.clone();
+        let grace_ends = match &known {
+            Some((known, grace_ends)) if *known == run => *grace_ends,
+            _ => {
+                let grace_ends = self.grace_ends(&mut link, &run, deadline)?;
+                self.state.lock().run = Some((run, grace_ends));
+                if known.is_some() {
+                    self.shared.context.alarm.raise();
+                }
+                grace_ends
+            }
+        };
+        Ok(Greeted { link, grace_ends, is_sharded: self.shared.keys.is_cluster && version[0] >= 7 })
+    }
+
+    fn check(&self, version: &[u32], field: &dyn Fn(&str) -> String) -> Result<()> {
+        let server = &self.endpoint;
+        let policy = field("maxmemory_policy");
+        let may_evict = !["", "0"].contains(&&*field("maxmemory")) && policy != "noeviction";
+        let was_admitted = self.state.lock().run.is_some();
+        let fault = if version < [6, 2].as_slice() {
+            format!("{server} is Redis {:?}; 6.2 or later is needed", field("redis_version"))
+        } else if [field("redis_mode"), field("server_mode")].contains(&"sentinel".into()) {
+            format!("{server} is a sentinel; use redis+sentinel://{server}/<service>")
+        } else if field("cluster_enabled") == "1" && !self.shared.keys.is_cluster {
+            format!("{server} is a node of a cluster; use redis+cluster://{server}")
+        } else if field("role") != "master" {
+            let primary = format!("{}:{}", field("master_host"), field("master_port"));
+            let fault =
+                format!("{server} is a replica; use its primary {primary}, or redis+sentinel://");
+            // In a failover, the right server is a replica for a while.
+            if was_admitted || self.shared.fails_over {
+                return Err(Error::Unavailable(fault));
+            }
+            fault
+        } else if may_evict && !self.shared.context.settings.allow_eviction {
+            let fault = format!(
+                "{server} may evict held locks, since its maxmemory-policy is {policy}; set that to \
+                 noeviction, or accept the risk with `allow_eviction`"
+            );
+            // Refusing a server that is already in use would cost its holders their locks.
+            if was_admitted {
+                tracing::warn!("{fault}");
+                return Ok(());
+            }
+            fault
+        } else {
+            return Ok(());
+        };
+        Err(Error::Unsuitable(fault))
+    }
+
+    fn grace_ends(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<Moment> {
+        let grace = self.shared.context.settings.restart_grace;
+        let homes = self.state.lock().homes.clone();
+        let mut homes = homes.into_iter().filter(|_| !grace.is_zero()).peekable();
+        while let Some(home) = homes.next() {
+            let mut command = redis::Cmd::new();
+            GREET.begin(&mut command, true);
+            command.arg(1).arg(self.shared.keys.common("server", home)).arg(GREET.name).arg(run);
+            link.send(&command.get_packed_command(), deadline)?;
+            match link.receive(deadline)? {
+                // That slot is migrating.
+                Value::ServerError(error) if error.code() == "ASK" && homes.peek().is_some() => {}
+                answer => {
+                    let age = Duration::from_micros(link.parse(answer)?);
+                    return Ok(Moment::after(grace.saturating_sub(age)));
+                }
+            }
+        }
+        Ok(Moment::START)
+    }
+}

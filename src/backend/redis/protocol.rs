@@ -1,0 +1,304 @@
+//! The lock protocol: what each script is asked, and what its answers mean. It is the same on every
+//! topology.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use redis::{FromRedisValue, Value};
+
+use super::Redis;
+use super::exchange::{Answer, Call};
+use super::failure::{Failure, Fate, unexpected};
+use super::mailbox::{Handover, beat_number, stored};
+use super::scripts::{ACQUIRE, LOAD, RELEASE, RENEW, STORE, Script};
+use crate::backend::{
+    Ask, Backend, Granted, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket, label,
+};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::lease::Confirmation;
+use crate::status::Status;
+
+/// How often a waiter confirms its place, which also covers a lost message.
+const BEAT: Duration = Duration::from_secs(1);
+
+/// The longest pause of a waiter that no message can reach.
+const POLL: Duration = Duration::from_millis(50);
+
+/// The least time for which a withdrawn request is refused.
+const TOMBSTONE: Duration = Duration::from_secs(5);
+
+// The bits of a ticket's note.
+/// The server may have a hold or a place for it.
+const ON_SERVER: u64 = 1;
+/// A request for it got no answer, and may still arrive.
+const STRAY_REQUEST: u64 = 2;
+/// A release of it may have run.
+const STRAY_RELEASE: u64 = 4;
+
+fn has(ticket: &Ticket, bit: u64) -> bool {
+    ticket.note.load(SeqCst) & bit != 0
+}
+
+fn mark(ticket: &Ticket, bits: u64) {
+    ticket.note.fetch_or(bits, SeqCst);
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_micros().div_ceil(1000) as u64
+}
+
+pub(super) fn parse<T: FromRedisValue>(value: Value) -> Result<T> {
+    T::from_redis_value(value).map_err(unexpected)
+}
+
+impl Backend for Redis {
+    fn acquire(&self, asks: &[Ask<'_>], deadline: Moment) -> Vec<Result<Progress>> {
+        let lease = asks.iter().map(|ask| ask.ticket.lease.duration()).max().unwrap_or_default();
+        self.router.topology.prepare(lease, deadline);
+        self.run_some(&ACQUIRE, asks, deadline, Self::begin_acquire, Self::end_acquire)
+    }
+
+    fn renew(&self, renewals: &[Renewal<'_>], deadline: Moment) -> Vec<Result<Confirmation>> {
+        let lease = renewals.iter().map(|renewal| renewal.extension).max().unwrap_or_default();
+        self.router.topology.prepare(lease, deadline);
+        let begin = |_: &Self, renewal: &Renewal<'_>| {
+            Step::Send(
+                (self.call(&RENEW, renewal.ticket, true).arg(millis(renewal.extension)))
+                    .arg(renewal.token >> HANDOVER_BITS)
+                    .arg(renewal.depth)
+                    .arg(renewal.ticket.role.to_string())
+                    .arg(label::of(&renewal.thread))
+                    .arg(renewal.held),
+            )
+        };
+        self.run_some(&RENEW, renewals, deadline, begin, |_, renewal, answer| {
+            let answer = answer?;
+            if !parse::<bool>(answer.value)? {
+                return Err(Error::LeaseLost);
+            }
+            answer.acked.map(|()| Confirmation { since: answer.sent_at, lasts: renewal.extension })
+        })
+    }
+
+    fn release(&self, releases: &[Release<'_>], deadline: Moment) -> Vec<Result<()>> {
+        if releases.iter().any(|release| has(release.ticket, ON_SERVER)) {
+            self.router.topology.prepare(Duration::ZERO, deadline);
+        }
+        self.run_some(&RELEASE, releases, deadline, Self::begin_release, Self::end_release)
+    }
+
+    fn store(&self, ticket: &Ticket, value: &Stored, deadline: Moment) -> Result<()> {
+        self.router.topology.prepare(Duration::ZERO, deadline);
+        let call = with_value(self.call(&STORE, ticket, true), value);
+        self.end_write(self.router.run(&STORE, &[call], deadline).remove(0))
+    }
+
+    fn load(&self, name: &str, deadline: Moment) -> Result<Stored> {
+        let call = Call::new(&LOAD, self.keys(), name, false);
+        let (version, bytes): (String, _) = parse(self.query(&LOAD, call, deadline)?)?;
+        Ok(stored(&version, bytes))
+    }
+
+    fn status(&self, name: &str, deadline: Moment) -> Result<Status> {
+        self.describe(&[name], deadline)?.remove(0).ok_or_else(|| self.not_a_lock(name))
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<Status>> {
+        self.scan(prefix)
+    }
+
+    fn force_unlock(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
+        self.break_hold(name, token >> HANDOVER_BITS, deadline)
+    }
+
+    fn expires_tickets(&self) -> bool {
+        true
+    }
+
+    fn lane(&self, name: &str) -> usize {
+        let keys = self.keys();
+        self.router.topology.lane(if keys.is_cluster { keys.slot(name) } else { 0 })
+    }
+}
+
+/// What a request needs: a call to the server, or nothing more.
+enum Step<T> {
+    Send(Call),
+    Done(T),
+}
+
+impl Redis {
+    fn run_some<Request, T>(
+        &self,
+        script: &'static Script,
+        requests: &[Request],
+        deadline: Moment,
+        begin: impl Fn(&Self, &Request) -> Step<T>,
+        end: impl Fn(&Self, &Request, Result<Answer, Failure>) -> Result<T>,
+    ) -> Vec<Result<T>> {
+        let mut calls = Vec::with_capacity(requests.len());
+        let done = requests.iter().map(|request| match begin(self, request) {
+            Step::Send(call) => {
+                calls.push(call);
+                None
+            }
+            Step::Done(done) => Some(done),
+        });
+        let done: Vec<_> = done.collect();
+        let mut answers = self.router.run(script, &calls, deadline).into_iter();
+        let finish = |(request, done): (_, Option<T>)| match done {
+            Some(done) => Ok(done),
+            None => end(self, request, answers.next().expect("each call has an answer")),
+        };
+        requests.iter().zip(done).map(finish).collect()
+    }
+
+    /// Its first argument is the recipe's field, `<uuid>:<thread id>`.
+    fn call(&self, script: &Script, ticket: &Ticket, needs_acks: bool) -> Call {
+        let id = format!("{}:{}", ticket.id, ticket.thread);
+        Call::new(script, self.keys(), &ticket.name, needs_acks).arg(id)
+    }
+
+    fn begin_acquire(&self, ask: &Ask<'_>) -> Step<Progress> {
+        let ticket = ask.ticket;
+        let mut beat = String::new();
+        if let Some(waker) = &ask.waker {
+            let (handover, queued_at) = self.router.shared.mailbox.open(ticket.id, waker);
+            // The message does not wait for replicas, so with them the grant is written again.
+            if let Some(Handover { token, since, value }) = handover
+                && !self.has_replicas(&ticket.name)
+            {
+                return Step::Done(self.granted(ask, token, since, value));
+            }
+            let known = if queued_at.is_some() { "=" } else { "" };
+            beat = format!("{known}{}", beat_number(Moment::now()));
+        }
+        Step::Send(
+            (self.call(&ACQUIRE, ticket, true).arg(millis(ticket.lease.duration())))
+                .arg(ticket.role.to_string())
+                .arg(label::of(ask.thread))
+                .arg(ask.wants_value)
+                .arg(beat),
+        )
+    }
+
+    fn end_acquire(&self, ask: &Ask<'_>, answer: Result<Answer, Failure>) -> Result<Progress> {
+        let ticket = ask.ticket;
+        let answer = answer.inspect_err(|failure| match failure.fate {
+            Fate::NotRun => {}
+            Fate::Aborted => mark(ticket, ON_SERVER),
+            Fate::Unanswered => mark(ticket, ON_SERVER | STRAY_REQUEST),
+        })?;
+        let mut parts = match answer.value {
+            Value::Array(parts) => parts.into_iter(),
+            token => {
+                mark(ticket, ON_SERVER);
+                answer.acked?;
+                return Ok(self.granted(ask, parse(token)?, answer.sent_at, None));
+            }
+        };
+        let mut next = || parts.next().unwrap_or_default();
+        let tag: String = parse(next())?;
+        match tag.as_str() {
+            "refused" => return Ok(Progress::Refused),
+            "data" => return Err(self.not_a_lock(&ticket.name)),
+            "kind" => {
+                return Err(ticket.role.mismatch(parse::<String>(next())?.parse()?, &ticket.name));
+            }
+            _ => mark(ticket, ON_SERVER),
+        }
+        let number: u64 = parse(next())?;
+        if tag == "value" {
+            answer.acked?;
+            let value = stored(&parse::<String>(next())?, parse(next())?);
+            return Ok(self.granted(ask, number, answer.sent_at, Some(value)));
+        }
+
+        let now = Moment::now();
+        let waited = now - self.router.shared.mailbox.mark_queued(ticket.id, now);
+        let backoff = (waited / 4).clamp(Duration::from_millis(1), POLL);
+        let pause = match tag.as_str() {
+            // A foreign holder sends no message. The head polls, and the rest notice a new head.
+            "foreign" if number == 0 => backoff,
+            "foreign" => 3 * POLL,
+            _ if !answer.is_subscribed => backoff,
+            _ => BEAT.min(Duration::from_millis(number + 1)),
+        };
+        Ok(Progress::Queued(now + pause))
+    }
+
+    fn granted(&self, ask: &Ask<'_>, token: u64, since: Moment, value: Option<Stored>) -> Progress {
+        if ask.waker.is_some() {
+            self.router.shared.mailbox.close(ask.ticket.id);
+        }
+        let confirmation = Confirmation { since, lasts: ask.ticket.lease.duration() };
+        Progress::Granted(Granted { token: token << HANDOVER_BITS, confirmation, value })
+    }
+
+    fn has_replicas(&self, name: &str) -> bool {
+        let owner = self.router.topology.owner(self.keys().slot(name));
+        !owner.is_ok_and(|node| node.acks_needed() == 0)
+    }
+
+    fn begin_release(&self, release: &Release<'_>) -> Step<()> {
+        let ticket = release.ticket;
+        if !release.held {
+            self.router.shared.mailbox.close(ticket.id);
+        }
+        if !has(ticket, ON_SERVER) {
+            return Step::Done(());
+        }
+        let call =
+            self.call(&RELEASE, ticket, release.value.is_some()).arg(ticket.role.is_shared());
+        let call = match has(ticket, STRAY_REQUEST) {
+            true => call.arg(millis(ticket.lease.duration().max(TOMBSTONE))),
+            false => call.arg(""),
+        };
+        Step::Send(match release.value {
+            Some(value) => with_value(call, value),
+            None => call.arg("").arg(""),
+        })
+    }
+
+    fn end_release(&self, release: &Release<'_>, answer: Result<Answer, Failure>) -> Result<()> {
+        let ticket = release.ticket;
+        if release.value.is_some() {
+            return self.end_write(answer);
+        }
+        let answer = answer.inspect_err(|failure| {
+            if failure.fate != Fate::NotRun {
+                mark(ticket, STRAY_RELEASE);
+            }
+        })?;
+        if parse(answer.value)? || !release.held || has(ticket, STRAY_RELEASE) {
+            return Ok(());
+        }
+        Err(self.not_holder(answer.in_grace))
+    }
+
+    fn end_write(&self, answer: Result<Answer, Failure>) -> Result<()> {
+        let unknown = |error: Error| Error::StoreUnknown(error.to_string());
+        let answer = answer.map_err(|failure| match failure.fate {
+            Fate::NotRun => failure.error,
+            Fate::Aborted | Fate::Unanswered => unknown(failure.error),
+        })?;
+        if !parse::<bool>(answer.value).map_err(unknown)? {
+            return Err(self.not_holder(answer.in_grace));
+        }
+        answer.acked.map_err(unknown)
+    }
+
+    fn not_holder(&self, in_grace: bool) -> Error {
+        if !in_grace {
+            return Error::LeaseLost;
+        }
+        // The raw lock takes the lock back, and then tries again.
+        self.router.shared.context.alarm.raise();
+        Error::Unavailable("the server has restarted and forgotten the lock".into())
+    }
+}
+
+fn with_value(call: Call, value: &Stored) -> Call {
+    call.arg(value.version).arg(value.bytes.as_deref().map_or(&[][..], Vec::as_slice))
+}

@@ -1,0 +1,140 @@
+//! Brings each call to the primary of its slot, through redirections and empty script caches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Shared;
+use super::exchange::{Answer, Call, Detour, Exchange, Outcome, Route};
+use super::failure::Failure;
+use super::listener::Listener;
+use super::scripts::Script;
+use super::topology::Topology;
+use crate::clock::Moment;
+
+/// Between tries while a slot migrates, or while nodes disagree about its owner.
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// As many as a call needs that finds a new owner, a migration and an empty script cache.
+const DETOURS_WITHOUT_PAUSE: u32 = 3;
+
+pub(super) struct Router {
+    pub shared: Arc<Shared>,
+    pub topology: Arc<Topology>,
+}
+
+/// Calls that go the same way, by their places in the batch.
+type Groups = Vec<(Route, Vec<usize>)>;
+
+fn join(groups: &mut Groups, route: Route, index: usize) {
+    let is_same = |other: &Route| {
+        Arc::ptr_eq(&other.node, &route.node)
+            && (other.with_source, other.is_asking) == (route.with_source, route.is_asking)
+    };
+    match groups.iter_mut().find(|(other, _)| is_same(other)) {
+        Some((_, indices)) => indices.push(index),
+        None => groups.push((route, vec![index])),
+    }
+}
+
+impl Router {
+    /// Runs `script` for each call. It repeats only what surely did not run.
+    pub fn run(
+        &self,
+        script: &Script,
+        calls: &[Call],
+        deadline: Moment,
+    ) -> Vec<Result<Answer, Failure>> {
+        let mut results: Vec<_> = calls.iter().map(|_| None).collect();
+        let mut groups = Groups::new();
+        for (index, call) in calls.iter().enumerate() {
+            match self.direct(call) {
+                Ok(route) => join(&mut groups, route, index),
+                Err(failure) => results[index] = Some(Err(failure)),
+            }
+        }
+
+        for round in 0.. {
+            let mut next = Groups::new();
+            for (route, index, outcome) in self.exchange_all(script, calls, &groups, deadline) {
+                let (result, detour) = match outcome {
+                    Ok(answer) => (Ok(answer), None),
+                    Err((failure, detour)) => (Err(failure), detour),
+                };
+                match detour.and_then(|detour| self.reroute(route, detour, &calls[index])) {
+                    Some(route) => join(&mut next, route, index),
+                    None if is_trouble(&result) => self.topology.suspect(),
+                    None => {}
+                }
+                results[index] = Some(result);
+            }
+            groups = next;
+            if groups.is_empty()
+                || (round >= DETOURS_WITHOUT_PAUSE && deadline.remaining() < 4 * PAUSE)
+            {
+                break;
+            }
+            if round >= DETOURS_WITHOUT_PAUSE {
+                std::thread::sleep(PAUSE);
+            }
+        }
+        results.into_iter().map(|result| result.expect("every call was routed or failed")).collect()
+    }
+
+    /// Sends to every node before it reads from any.
+    fn exchange_all<'a>(
+        &self,
+        script: &Script,
+        calls: &[Call],
+        groups: &'a Groups,
+        deadline: Moment,
+    ) -> Vec<(&'a Route, usize, Outcome)> {
+        let send = |(route, indices): &(Route, Vec<usize>)| {
+            let calls: Vec<_> = indices.iter().map(|&index| &calls[index]).collect();
+            if calls.iter().any(|call| call.needs_acks) {
+                Listener::ensure(&route.node, &self.shared);
+            }
+            Exchange::send(route, script, &calls, &self.shared.keys, deadline)
+        };
+        let sent: Vec<_> = groups.iter().map(send).collect();
+        let mut all = Vec::with_capacity(calls.len());
+        for ((route, indices), exchange) in groups.iter().zip(sent) {
+            let outcomes = exchange.and_then(|exchange| exchange.receive(deadline)).unwrap_or_else(
+                |failure| indices.iter().map(|_| Err((failure.clone(), None))).collect(),
+            );
+            all.extend(
+                indices.iter().zip(outcomes).map(|(&index, outcome)| (route, index, outcome)),
+            );
+        }
+        all
+    }
+
+    fn direct(&self, call: &Call) -> Result<Route, Failure> {
+        let node = self.topology.owner(call.slot).inspect_err(|_| self.topology.suspect())?;
+        Ok(Route { node, with_source: false, is_asking: false })
+    }
+
+    fn reroute(&self, route: &Route, detour: Detour, call: &Call) -> Option<Route> {
+        let to = |endpoint, is_asking| Route {
+            node: self.topology.node(endpoint),
+            with_source: false,
+            is_asking,
+        };
+        match detour {
+            Detour::WithSource => Some(Route { with_source: true, ..route.clone() }),
+            Detour::Ask(endpoint) => Some(to(endpoint, true)),
+            Detour::Moved(endpoint) => {
+                self.topology.suspect();
+                Some(to(endpoint, false))
+            }
+            Detour::Later => self.direct(call).ok(),
+        }
+    }
+}
+
+/// Whether a failover would explain it.
+fn is_trouble(result: &Result<Answer, Failure>) -> bool {
+    match result {
+        Ok(answer) => answer.acked.is_err(),
+        Err(failure) => failure.error.is_transient(),
+    }
+}

@@ -1,0 +1,58 @@
+//! The scripts of `lua/`, each put together with the common parts that it uses.
+
+use std::sync::OnceLock;
+
+use redis::Cmd;
+
+pub(super) struct Script {
+    /// Sent as the first argument, so that `MONITOR` and the slow log show it.
+    pub name: &'static str,
+    source: &'static str,
+    hash: OnceLock<String>,
+}
+
+macro_rules! script {
+    ($name:literal $(, $part:literal)*) => {
+        Script {
+            name: $name,
+            source: concat!(
+                include_str!("../../../lua/common/basics.lua"),
+                $(include_str!(concat!("../../../lua/common/", $part, ".lua")),)*
+                include_str!(concat!("../../../lua/", $name, ".lua")),
+            ),
+            hash: OnceLock::new(),
+        }
+    };
+}
+
+pub(super) static ACQUIRE: Script = script!("acquire", "call", "holders", "value", "queue");
+pub(super) static RELEASE: Script = script!("release", "call", "holders", "value", "queue");
+pub(super) static RENEW: Script = script!("renew", "holders");
+pub(super) static STORE: Script = script!("store", "call", "value");
+pub(super) static LOAD: Script = script!("load", "call", "value");
+pub(super) static STATUS: Script =
+    script!("status", "call", "holders", "value", "queue", "foreign");
+pub(super) static FORCE_UNLOCK: Script =
+    script!("force_unlock", "call", "holders", "value", "queue", "foreign");
+pub(super) static GREET: Script = script!("greet");
+
+impl Script {
+    /// Begins a command that runs the script: by its hash, or with its source after a `NOSCRIPT`.
+    pub fn begin(&self, command: &mut Cmd, with_source: bool) {
+        if with_source {
+            command.arg("EVAL").arg(self.source);
+        } else {
+            let hash = || redis::Script::new(self.source).get_hash().to_owned();
+            command.arg("EVALSHA").arg(self.hash.get_or_init(hash));
+        }
+    }
+
+    /// Whether it takes the keys of `common/call.lua`, or else the locks alone.
+    pub fn takes_all_keys(&self) -> bool {
+        !std::ptr::eq(self, &RENEW)
+    }
+
+    pub fn waits_out_grace(&self) -> bool {
+        std::ptr::eq(self, &ACQUIRE)
+    }
+}

@@ -1,0 +1,232 @@
+//! Finding the primary that keeps a slot, and following it when that changes.
+
+mod cluster;
+mod sentinel;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, select};
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::Shared;
+use super::keys::SLOTS;
+use super::link::spawn;
+use super::node::Node;
+use super::target::{Endpoint, Layout};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::settings::IO_TIMEOUT;
+
+/// A holder must hear of a failover well within the new primary's grace.
+const POLL: Duration = Duration::from_millis(250);
+
+/// How long one sentinel or node gets to say what it knows, once the client is connected.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The least time between two discoveries, however many calls fail.
+const BREATHER: Duration = Duration::from_millis(20);
+
+/// A primary, as a sentinel or a cluster describes it.
+#[derive(Clone, PartialEq)]
+struct Shard {
+    primary: Endpoint,
+    /// Listed and not declared down, whether connected or not.
+    replicas: Option<u32>,
+    slots: Vec<RangeInclusive<u16>>,
+}
+
+impl Shard {
+    fn whole(primary: Endpoint, replicas: Option<u32>) -> Self {
+        Self { primary, replicas, slots: vec![0..=SLOTS - 1] }
+    }
+}
+
+trait Discovery: Send {
+    /// Gives each informant `patience`. `is_suspect` says that the last answer led to a failure.
+    fn discover(&mut self, patience: Duration, is_suspect: bool) -> Result<Vec<Shard>>;
+}
+
+pub(super) struct Topology {
+    shared: Arc<Shared>,
+    routes: RwLock<Routes>,
+    freshness: Mutex<Freshness>,
+    discovered: Condvar,
+    bell: Sender<()>,
+}
+
+#[derive(Default)]
+struct Routes {
+    shards: Vec<Shard>,
+    nodes: Vec<Arc<Node>>,
+    /// Ranges of slots in order, each with its node's index.
+    ranges: Vec<(RangeInclusive<u16>, usize)>,
+}
+
+#[derive(Default)]
+struct Freshness {
+    /// When the last finished discovery began.
+    as_of: Moment,
+    /// When a call last failed in a way that a failover would explain.
+    suspected_at: Moment,
+    /// The follower rests once every lease has run out.
+    needed_until: Moment,
+}
+
+impl Topology {
+    pub fn start(layout: Layout, seeds: Vec<Endpoint>, shared: &Arc<Shared>) -> Result<Arc<Self>> {
+        let (bell, rung) = crossbeam_channel::bounded(1);
+        let topology = Arc::new(Self {
+            shared: shared.clone(),
+            routes: RwLock::default(),
+            freshness: Mutex::new(Freshness { as_of: Moment::now(), ..Freshness::default() }),
+            discovered: Condvar::new(),
+            bell,
+        });
+        let mut discovery: Box<dyn Discovery> = match layout {
+            Layout::Single => {
+                topology
+                    .apply(seeds.into_iter().map(|server| Shard::whole(server, None)).collect());
+                return Ok(topology);
+            }
+            Layout::Sentinel { service, dialer } => {
+                Box::new(sentinel::Sentinels::new(seeds, service, dialer))
+            }
+            Layout::Cluster => Box::new(cluster::Cluster::new(seeds, shared.dialer.clone())),
+        };
+        topology.apply(discovery.discover(IO_TIMEOUT, false)?);
+        let follower = topology.clone();
+        spawn("distmutex-topology", move || follower.follow(&mut *discovery, &rung))?;
+        Ok(topology)
+    }
+
+    pub fn owner(&self, slot: u16) -> Result<Arc<Node>> {
+        let routes = self.routes.read();
+        let unserved = || Error::Unavailable(format!("no node of the cluster serves slot {slot}"));
+        Ok(routes.nodes[routes.index_of(slot).ok_or_else(unserved)?].clone())
+    }
+
+    pub fn lane(&self, slot: u16) -> usize {
+        self.routes.read().index_of(slot).unwrap_or(0)
+    }
+
+    /// The primaries that can hold our keys.
+    pub fn primaries(&self) -> Vec<Arc<Node>> {
+        self.routes.read().nodes.iter().filter(|node| node.home().is_some()).cloned().collect()
+    }
+
+    pub fn node(&self, endpoint: Endpoint) -> Arc<Node> {
+        self.routes.write().node(&endpoint, &self.shared).clone()
+    }
+
+    /// Has the next call wait for a new look at the topology.
+    pub fn suspect(&self) {
+        if self.shared.fails_over {
+            self.freshness.lock().suspected_at = Moment::now();
+            let _ = self.bell.try_send(());
+        }
+    }
+
+    /// Keeps following for `lease`. If the routes are old or suspect, waits a little for new ones.
+    pub fn prepare(&self, lease: Duration, deadline: Moment) {
+        if !self.shared.fails_over {
+            return;
+        }
+        let now = Moment::now();
+        let mut freshness = self.freshness.lock();
+        let was_resting = now >= freshness.needed_until && now > freshness.as_of + POLL;
+        freshness.needed_until = freshness.needed_until.max(now + lease.max(IO_TIMEOUT));
+        let wanted = if was_resting { now } else { freshness.suspected_at };
+        if freshness.as_of < wanted {
+            let _ = self.bell.try_send(());
+            let patience = PATIENCE.min((deadline - now) / 4);
+            self.discovered.wait_while_for(&mut freshness, |it| it.as_of < wanted, patience);
+        }
+    }
+
+    fn follow(&self, discovery: &mut dyn Discovery, rung: &Receiver<()>) {
+        loop {
+            let is_needed = !self.freshness.lock().needed_until.has_passed();
+            let poll =
+                if is_needed { crossbeam_channel::after(POLL) } else { crossbeam_channel::never() };
+            select! {
+                recv(self.shared.stop) -> _ => return,
+                recv(rung) -> _ => {}
+                recv(poll) -> _ => {}
+            }
+            let began = Moment::now();
+            let is_suspect = {
+                let freshness = self.freshness.lock();
+                freshness.suspected_at > freshness.as_of
+            };
+            match discovery.discover(PATIENCE, is_suspect) {
+                Ok(shards) => self.apply(shards),
+                Err(error) => tracing::debug!(%error, "keeping the last known primaries"),
+            }
+            self.freshness.lock().as_of = began;
+            self.discovered.notify_all();
+            std::thread::sleep(BREATHER);
+        }
+    }
+
+    fn apply(&self, shards: Vec<Shard>) {
+        let mut routes = self.routes.write();
+        if routes.shards == shards {
+            return;
+        }
+        let ranges =
+            shards.iter().flat_map(|shard| shard.slots.iter().map(move |slots| (slots, shard)));
+        let mut ranges: Vec<_> = ranges
+            .map(|(slots, shard)| (slots.clone(), routes.node(&shard.primary, &self.shared).index))
+            .collect();
+        ranges.sort_unstable_by_key(|(slots, _)| *slots.start());
+        for node in &routes.nodes {
+            let shard = shards.iter().find(|shard| shard.primary == node.endpoint);
+            let homes = shard.map(|shard| self.homes(shard)).unwrap_or_default();
+            node.assign(homes, shard.and_then(|shard| shard.replicas));
+        }
+        let is_gone = |old: &Shard| shards.iter().all(|shard| shard.primary != old.primary);
+        let has_failed_over = routes.shards.iter().any(is_gone);
+        let have_slots_moved = routes.ranges != ranges;
+        (routes.shards, routes.ranges) = (shards, ranges);
+        drop(routes);
+
+        if has_failed_over {
+            tracing::warn!("a primary was replaced");
+            self.shared.context.alarm.raise();
+        }
+        if have_slots_moved {
+            // Waiters must give the new owner their channel there.
+            self.shared.mailbox.wake_all();
+        }
+    }
+
+    fn homes(&self, shard: &Shard) -> Vec<u16> {
+        match self.shared.keys.only_slot() {
+            Some(slot) if shard.slots.iter().any(|slots| slots.contains(&slot)) => vec![slot],
+            Some(_) => Vec::new(),
+            None => {
+                // Resharding takes the lowest slots first.
+                let last = shard.slots.last().map(|slots| *slots.end());
+                last.into_iter().chain(shard.slots.first().map(|slots| *slots.start())).collect()
+            }
+        }
+    }
+}
+
+impl Routes {
+    fn index_of(&self, slot: u16) -> Option<usize> {
+        let at = self.ranges.partition_point(|(slots, _)| *slots.end() < slot);
+        self.ranges.get(at).filter(|(slots, _)| slots.contains(&slot)).map(|&(_, index)| index)
+    }
+
+    fn node(&mut self, endpoint: &Endpoint, shared: &Arc<Shared>) -> &Arc<Node> {
+        let known = self.nodes.iter().position(|node| node.endpoint == *endpoint);
+        let index = known.unwrap_or(self.nodes.len());
+        if known.is_none() {
+            self.nodes.push(Arc::new(Node::new(endpoint.clone(), index, shared.clone())));
+        }
+        &self.nodes[index]
+    }
+}
