@@ -5,15 +5,23 @@
 //! of lock, `leases::` for a topic.
 
 #![cfg(feature = "serde")]
-#![allow(unexpected_cfgs, dead_code)]
 
 #[macro_use]
 mod frame;
 
+mod claims;
+mod commits;
 mod data;
 mod exclusion;
+mod failures;
 mod fairness;
 mod input;
+mod kills;
 mod leases;
+mod model;
+mod operations;
+mod permits;
+mod readers;
 mod reentry;
 mod shutdown;
+mod values;

@@ -99,6 +99,12 @@ impl Site {
         self.primitive.shared(client, &self.name, initial)
     }
 
+    /// The shared value as last stored.
+    #[track_caller]
+    pub fn stored<T: DeserializeOwned>(&self) -> Option<T> {
+        self.observer().peek(&self.name).unwrap()
+    }
+
     pub fn status(&self) -> Status {
         self.observer().status(&self.name).unwrap()
     }
