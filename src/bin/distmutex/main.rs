@@ -1,0 +1,3 @@
+//! The `distmutex` command.
+
+fn main() {}
