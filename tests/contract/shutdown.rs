@@ -1,5 +1,6 @@
 //! Cancelling, flushing, and what is left when a client goes.
 
+use std::fs;
 use std::time::Duration;
 
 use distmutex::{DistMutex, Error, Lease, TryLockError};
@@ -82,28 +83,43 @@ fn flush_reports_once_what_a_drop_could_not(site: &Site) {
     assert_eq!([client.flush(), client.flush()], [Err(Error::LeaseLost), Ok(())]);
 }
 
+/// The reactor of `async-io`, which ZooKeeper's client library starts once and nothing can stop.
+const REACTOR: &str = "async-io";
+
 fn thread_count() -> usize {
     num_threads::num_threads().expect("this system lists threads").get()
 }
 
+fn threads_named(name: &str) -> usize {
+    let threads = fs::read_dir("/proc/self/task").unwrap();
+    let names = threads.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|found| found.trim_end() == name).count()
+}
+
 /// Counts its own threads, which needs a process that runs nothing else.
 fn thread_counter(site: &Site, parent: &Parent) {
-    let before = thread_count();
-    let client = site.client_with(Lease::renewed(LEASE).max_hold(PATIENCE));
-    let claim = DistMutex::new(&client, &site.name).claim().unwrap();
-    let watch = claim.watch_lease();
-    assert_busy!(site.contender().lock_timeout(MOMENT));
-    drop(client);
+    let has_reactor = site.url.starts_with("zookeeper:");
+    let lasting = thread_count() + usize::from(has_reactor);
+    // The second round shows that what the first leaves does not grow with the clients.
+    for _ in 0..2 {
+        let client = site.client_with(Lease::renewed(LEASE).max_hold(PATIENCE));
+        let claim = DistMutex::new(&client, &site.name).claim().unwrap();
+        let watch = claim.watch_lease();
+        assert_busy!(site.contender().lock_timeout(MOMENT));
+        drop(client);
 
-    assert_eq!(watch.sleep(LEASE), Ok(()), "the claim alone keeps its lease up");
-    assert!(thread_count() > before);
-    drop(claim);
-    wait_until("the clients' threads to end", || thread_count() == before);
-    parent.send(format!("{:?}", watch.check()));
+        assert_eq!(watch.sleep(LEASE), Ok(()), "the claim alone keeps its lease up");
+        assert!(thread_count() > lasting);
+        drop(claim);
+        wait_until("the clients' threads to end", || thread_count() == lasting);
+        assert!(!has_reactor || threads_named(REACTOR) == 1);
+        assert_eq!(watch.check(), Err(Error::LeaseLost));
+    }
+    parent.send("ended");
 }
 
 fn threads_end_once_the_client_and_its_guards_are_gone(site: &Site) {
-    spawn!(site, thread_counter).expect("Err(LeaseLost)");
+    spawn!(site, thread_counter).expect("ended");
 }
 
 workers!(thread_counter);
