@@ -2,112 +2,29 @@
 --
 -- For each name: id, lease, role, label, '1' if it wants the value, and a beat, which is
 --   ''   to try only,  '<n>' to queue if need be,  '=<n>' to keep a place that it is known to have.
+-- The names must be distinct.
 -- Answers: the token | {'value', token, version, bytes} | {'queued', ms until a lease may end}
 --   | {'foreign', place in the queue} | {'refused'} | {'kind', the others' role} | {'data'}
+--
+-- This half takes the free mutexes in the fewest commands. Only if others are left does the script
+-- go on to `acquire_busy.lua`: merely defining its functions takes longer than a free lock.
 
----@param role string
-local function kind_of(role)
-  return (role == 'read' or role == 'write') and 'rwlock' or role
-end
-
---- 'exclusive' goes with a mutex and with a read-write lock.
----@param a string
----@param b string
-local function agree(a, b)
-  if a == 'exclusive' or b == 'exclusive' then
-    return not (a .. b):find('permit')
-  end
-  return kind_of(a) == kind_of(b)
-end
-
---- What the name is in use as.
----@param name Name
----@param holders Holders
----@return string?
-local function role_in_use(name, holders)
-  if holders.role and holders.role ~= 'exclusive' then
-    return holders.role
-  end
-  local last = call('ZRANGE', name.queue, '-1', '-1')[1]
-  local entry = last and call('HGET', name.waiters, last)
-  return entry and not is_silent(entry) and entry:match('^%d+ %d+ %d+ %d (%S+)') or holders.role
-end
-
----@param name Name
----@return string|table
-local function contend(name, id, lease, role, who, wants_value, beat)
-  if call('ZSCORE', WITHDRAWN, id) then
-    return { 'refused' }
-  end
-  local holders = holders_of(name.lock)
-  if not holders then
-    return { 'data' }
-  end
-
-  -- A repeat, or a hand-over whose message has not arrived.
-  local record = holders.count > 0 and call('HGET', name.lock, RECORD .. id)
-  if record then
-    local token = record:match('^%d+')
-    keep_for(name.lock, lease)
-    write_holder(name.lock, id, '1', token, lease, who, record)
-    return token
-  end
-
-  local place = beat ~= '' and call('ZRANK', name.queue, id)
-  if not place then
-    if beat:sub(1, 1) == '=' then
-      return { 'refused' }
-    end
-    local used_as = role_in_use(name, holders)
-    if used_as and not agree(used_as, role) then
-      return { 'kind', used_as }
-    end
-    local _, is_queue_empty = serve(name, holders)
-    if is_queue_empty and has_room(holders, role) then
-      return grant(name, holders, id, lease, who)
-    elseif beat == '' then
-      return { 'refused' }
-    end
-    call('ZADD', name.queue, digits(now_micros()), id)
-  end
-
-  local entry = { digits(now_micros() / 1000), beat:match('%d+'), lease, wants_value, who }
-  call('HSET', name.waiters, id, table.concat(entry, ' '))
-  call('PEXPIRE', name.queue, SILENCE)
-  call('PEXPIRE', name.waiters, SILENCE)
-  local token = place and serve(name, holders, id)
-  if token then
-    return token
-  elseif holders.foreign then
-    return { 'foreign', place or 0 }
-  end
-  return { 'queued', math.ceil(holders.ttl or 0) }
-end
-
-local answers, batch_token = {}, nil
+local answers, is_done, free_token = {}, true, nil
+local are_all_free = call('EXISTS', unpack(KEYS, 3, WAITERS)) == 0
 for index = 1, NAMES do
-  local at = 6 * index - 2
-  local id, lease, role, wants_value = ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 4]
-  local beat, who = ARGV[at + 5], role .. ' ' .. ARGV[3] .. ' ' .. ARGV[at + 3]
-  local lock, queue = KEYS[4 * index], KEYS[4 * index + 1]
-
-  local answer
-  if role == 'mutex' and beat:byte() ~= 61 and call('EXISTS', lock, queue, WITHDRAWN) == 0 then
-    -- The free mutex, in the fewest commands (61 is '='). Different names may share a token.
-    batch_token = batch_token or next_token()
-    call('HSET', lock, id, '1', RECORD .. id, batch_token .. ' 0 ' .. who)
-    call('PEXPIRE', lock, lease)
-    answer = batch_token
+  local at, lock = 6 * index - 2, KEYS[LOCK + index]
+  local is_new_mutex = ARGV[at + 2] == 'mutex' and ARGV[at + 5]:byte() ~= 61 -- which is '='
+  if is_new_mutex and (are_all_free or NAMES > 1 and call('EXISTS', lock, KEYS[QUEUE + index], WITHDRAWN) == 0) then
+    -- Different names may share a token.
+    free_token = free_token or next_token()
+    local id = ARGV[at]
+    call('HSET', lock, id, '1', 'distmutex:' .. id, free_token .. ' 0 mutex ' .. ARGV[3] .. ' ' .. ARGV[at + 3])
+    call('PEXPIRE', lock, ARGV[at + 1])
+    answers[index] = ARGV[at + 4] == '1' and { 'value', free_token, read_value(KEYS[VALUE + index]) } or free_token
   else
-    answer = contend(name_at(index), id, lease, role, who, wants_value, beat)
-  end
-
-  if type(answer) == 'table' then
-    answers[index] = answer
-  elseif wants_value == '1' then
-    answers[index] = { 'value', tonumber(answer), read_value(KEYS[4 * index + 3]) }
-  else
-    answers[index] = tonumber(answer)
+    is_done = false
   end
 end
-return answers
+if is_done then
+  return answers
+end

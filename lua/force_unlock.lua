@@ -15,7 +15,9 @@ end
 for id, record in pairs(records(name.lock)) do
   local holders_token, suffix = record:match('^(%d+) %d+ %S+ (%S+)')
   if holders_token == token then
-    is_freed = remove_holder(name.lock, id, true)
+    is_freed = true
+    call('HDEL', name.lock, id, RECORD .. id)
+    drop_if_unshared(name.lock)
     redis.pcall(PUBLISH, channel_of(suffix), 'broken')
   end
 end

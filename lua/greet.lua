@@ -1,4 +1,5 @@
--- Answers for how many microseconds this run of the server has been answering our clients.
+-- Answers when this run of the server first answered one of our clients, and the time now, both in
+-- microseconds.
 --
 -- KEYS: the marker. ARGV: the operation's name, and what tells this run from all others.
 -- Uptime would not do: it includes loading, and the time before the network reaches the server.
@@ -10,4 +11,4 @@ if run ~= ARGV[2] or tonumber(since) > now_micros() then
   call('DEL', KEYS[1])
   call('SET', KEYS[1], ARGV[2] .. ' ' .. since)
 end
-return now_micros() - since
+return { tonumber(since), now_micros() }

@@ -2,6 +2,6 @@
 
 local answers = {}
 for index = 1, NAMES do
-  answers[index] = { read_value(name_at(index).value) }
+  answers[index] = { read_value(KEYS[VALUE + index]) }
 end
 return answers

@@ -1,49 +1,37 @@
 -- Frees or withdraws each attempt, and hands the lock to whoever is next.
 --
--- For each name: id; '1' if its role is shared; for how long to refuse a request of this id that
--- is still on its way, or ''; the version of a value to store, or ''; the value's bytes.
+-- For each name: id; for how long to refuse a request of this id that is still on its way, or '';
+-- and 'shared' if its role is, or else '', or 'store' followed by a value's version and bytes.
 -- Answers 1 if it was a holder or, with a value, if that is stored; otherwise 0.
+--
+-- This half takes the holders out. Only if there is more to do does the script go on to
+-- `release_busy.lua`.
 
---- A withdrawal can overtake the request that it withdraws.
----@param id string
----@param duration string
-local function leave_tombstone(id, duration)
-  local now = math.floor(now_micros() / 1000)
-  call('ZREMRANGEBYSCORE', WITHDRAWN, '0', digits(now))
-  call('ZADD', WITHDRAWN, digits(now + duration), id)
-  keep_for(WITHDRAWN, duration)
-end
-
-local answers = {}
+---@type table[]? the arguments of `finish` for each such name
+local unfinished
+local answers, at = {}, 4
+local has_any_queue = call('EXISTS', unpack(KEYS, QUEUE + 1, WAITERS)) > 0
 for index = 1, NAMES do
-  local at = 5 * index - 1
-  local id, may_be_shared, tombstone, version = ARGV[at], ARGV[at + 1] == '1', ARGV[at + 2], ARGV[at + 3]
-  local lock, queue = KEYS[4 * index], KEYS[4 * index + 1]
+  local lock, id, tombstone, how = KEYS[LOCK + index], ARGV[at], ARGV[at + 1], ARGV[at + 2]
+  at = at + 3
 
   -- A script whose first write is a deletion runs even when memory is full.
-  local was_holder = remove_holder(lock, id, may_be_shared)
+  local was_holder = (unless_wrong_type('HDEL', lock, id, 'distmutex:' .. id) or 0) > 0
   local succeeded = was_holder
-  if version ~= '' then
-    succeeded = write_value(KEYS[4 * index + 3], version, ARGV[at + 4], was_holder)
-  end
-  if not was_holder then
-    dequeue(name_at(index), id)
-  end
-  if tombstone ~= '' then
-    leave_tombstone(id, tombstone)
-  end
-
-  local is_free = was_holder and not may_be_shared
-  if call('EXISTS', queue) == 1 then
-    local holders = is_free and { count = 0 } or holders_of(lock)
-    if holders then
-      serve(name_at(index), holders)
-      is_free = holders.count == 0
-    end
-  end
-  if is_free then
-    wake_redisson(lock)
+  if how == 'store' then
+    succeeded = write_value(KEYS[VALUE + index], ARGV[at], ARGV[at + 1], was_holder)
+    at = at + 2
   end
   answers[index] = succeeded and 1 or 0
+
+  local has_queue = has_any_queue and (NAMES == 1 or call('EXISTS', KEYS[QUEUE + index]) == 1)
+  if was_holder and how ~= 'shared' and tombstone == '' and not has_queue then
+    wake_redisson(lock)
+  else
+    unfinished = unfinished or {}
+    unfinished[#unfinished + 1] = { index, id, tombstone, was_holder, how == 'shared', has_queue }
+  end
 end
-return answers
+if not unfinished then
+  return answers
+end

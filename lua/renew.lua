@@ -25,7 +25,9 @@ local function make_way(lock, token, role)
   return true
 end
 
-local in_grace = ARGV[2]:find('grace')
+-- By the server's clock: a request that was delayed past the grace may have missed another holder.
+local grace_ends = tonumber(ARGV[2]:match('grace (%d+)'))
+local in_grace = grace_ends and now_micros() < grace_ends
 local answers = {}
 for index, lock in ipairs(KEYS) do
   local id, lease, token, count, role, label, is_valid = unpack(ARGV, 7 * index - 3, 7 * index + 3)

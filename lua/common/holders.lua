@@ -121,14 +121,10 @@ local function write_holder(lock, id, count, token, lease, who, record)
   end
 end
 
---- Returns whether `id` was a holder.
+--- After a holder's fields are gone: the field that shared holders have in common goes with the last.
 ---@param lock string
----@param id string
----@param may_be_shared boolean
-local function remove_holder(lock, id, may_be_shared)
-  local was_holder = (unless_wrong_type('HDEL', lock, id, RECORD .. id) or 0) > 0
-  if was_holder and may_be_shared and call('HLEN', lock) == 1 then
+local function drop_if_unshared(lock)
+  if call('HLEN', lock) == 1 then
     call('DEL', lock)
   end
-  return was_holder
 end

@@ -5,7 +5,20 @@
 local SILENCE = 3500 -- milliseconds: three missed beats
 local INLINE_BYTES = 65536 -- a larger value would hold up the client's other messages
 
-local PUBLISH = IS_SHARDED and 'SPUBLISH' or 'PUBLISH'
+---@class Name
+---@field lock string
+---@field queue string
+---@field waiters string
+---@field value string
+
+---@param index integer
+---@return Name
+local function name_at(index)
+  return {
+    lock = KEYS[LOCK + index], queue = KEYS[QUEUE + index],
+    waiters = KEYS[WAITERS + index], value = KEYS[VALUE + index],
+  }
+end
 
 ---@param suffix string
 local function channel_of(suffix)
@@ -91,11 +104,4 @@ local function serve(name, holders, caller)
     end
   end
   return callers_token
-end
-
---- Redisson's waiters sleep out the lease unless they hear this.
----@param lock string
-local function wake_redisson(lock)
-  local tagged = lock:find('{', 1, true) and lock or '{' .. lock .. '}'
-  redis.pcall(PUBLISH, 'redisson_lock__channel:' .. tagged, '0')
 end

@@ -28,9 +28,8 @@ end
 local function write_value(key, version, bytes, is_holder)
   local stored = unless_wrong_type('HGET', key, 'version')
   local removed = bytes == '' and (call('GET', REMOVED) or '0')
-  if stored and is_later(stored, version) then
-    return false
-  elseif not is_holder and version ~= (removed or stored) then
+  local is_repeat = (removed and not stored and version == removed) or (not removed and version == stored)
+  if not (is_holder or is_repeat) or (stored and is_later(stored, version)) then
     return false
   end
   -- A repeat writes too, since WAIT covers only its own connection's writes.

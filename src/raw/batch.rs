@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::settings::IO_TIMEOUT;
 
 /// The most names in one exchange, so that each fits its timeout with room to spare.
-const CHUNK: usize = 2048;
+const CHUNK: usize = 1024;
 
 /// One attempt at each of `slots`, which are distinct. On an error nothing stays held.
 pub(crate) fn try_claim_many(

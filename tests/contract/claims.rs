@@ -76,8 +76,7 @@ fn many_claims_are_answered_in_order(site: &Site) {
 }
 
 fn long_list_is_claimed_and_freed(site: &Site) {
-    // Each file lock takes a descriptor, of which a process may have as few as 256.
-    let count = if site.is_on_files() { 50 } else { 2100 };
+    let count = 2100;
     let names: Vec<_> = (0..count).map(|item| format!("item/{item}")).collect();
     let client = site.client();
     let claims = client.try_claim_all(&names).unwrap().unwrap();

@@ -1,58 +1,17 @@
 //! One round trip to one primary: scripts, then the wait for its replicas.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use redis::{Arg, Cmd, InfoDict, Value};
+use redis::{Cmd, InfoDict, Value};
 
+use super::call::{Call, add_run, runs};
 use super::failure::{Failure, Fate, from_server, unexpected};
 use super::keys::Keys;
 use super::link::too_late;
 use super::node::{Greeted, Node};
-use super::scripts::Script;
 use super::target::Endpoint;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
-
-/// The most names in one script, so that it stalls the server for about a millisecond.
-const NAMES_PER_SCRIPT: usize = 256;
-
-/// One name's part in a script.
-pub(super) struct Call {
-    pub slot: u16,
-    /// Whether replicas must acknowledge what it writes.
-    pub needs_acks: bool,
-    /// Its keys, then its arguments.
-    parts: Cmd,
-    key_count: usize,
-}
-
-impl Call {
-    pub fn new(script: &Script, keys: &Keys, name: &str, needs_acks: bool) -> Self {
-        let slot = keys.slot(name);
-        let mut parts = Cmd::with_capacity(12, 256 + 4 * name.len());
-        if script.takes_all_keys() {
-            keys.add_own(name, slot, &mut parts);
-        } else {
-            parts.arg(keys.lock(name));
-        }
-        let key_count = parts.args_iter().len();
-        Self { slot, needs_acks, parts, key_count }
-    }
-
-    pub fn arg(mut self, arg: impl redis::ToRedisArgs) -> Self {
-        self.parts.arg(arg);
-        self
-    }
-
-    fn copy(&self, range: Range<usize>, command: &mut Cmd) {
-        for part in self.parts.args_iter().take(range.end).skip(range.start) {
-            if let Arg::Simple(bytes) = part {
-                command.arg(bytes);
-            }
-        }
-    }
-}
 
 /// A script's answer for one name.
 pub(super) struct Answer {
@@ -99,46 +58,37 @@ pub(super) struct Exchange {
 impl Exchange {
     pub fn send(
         route: &Route,
-        script: &Script,
         calls: &[&Call],
         keys: &Keys,
         deadline: Moment,
     ) -> Result<Self, Failure> {
         let node = &route.node;
         let mut greeted = node.take(deadline)?;
-        if let Err(error) = wait_to_send(script, &greeted, deadline) {
+        if let Err(error) = wait_to_send(calls, &greeted, deadline) {
             node.put_back(greeted);
             return Err(error.into());
         }
         let sent_at = Moment::now();
-        let flags = match (greeted.is_sharded, sent_at < greeted.grace_ends) {
-            (false, false) => "",
-            (false, true) => "grace",
-            (true, false) => "sharded",
-            (true, true) => "sharded grace",
-        };
+        let mut flags = String::from(if greeted.is_sharded { "sharded" } else { "" });
+        if sent_at < greeted.grace_ends {
+            flags += &format!(" grace {}", greeted.grace_ends_on_server);
+        }
         let channel = keys.channel_suffix(node.home().unwrap_or_default());
 
-        // On a cluster, names seldom share a slot.
-        let groups = calls.chunks(if keys.is_cluster { 1 } else { NAMES_PER_SCRIPT });
-        let scripts: Vec<_> = groups.clone().map(<[_]>::len).collect();
+        let runs = runs(calls, keys);
+        let scripts: Vec<_> = runs.clone().map(<[_]>::len).collect();
         let mut packed = Vec::new();
         let mut command = Cmd::with_capacity(32, 1024);
-        for (index, group) in groups.enumerate() {
+        let mut loaded = None;
+        for run in runs {
             if route.is_asking {
                 redis::cmd("ASKING").write_packed_command(&mut packed);
             }
             command.clear();
-            script.begin(&mut command, route.with_source && index == 0);
-            let common: &[_] =
-                if script.takes_all_keys() { &["tokens", "withdrawn", "removed"] } else { &[] };
-            command.arg(common.len() + group.len() * group[0].key_count);
-            for part in common {
-                command.arg(keys.common(part, group[0].slot));
-            }
-            group.iter().for_each(|call| call.copy(0..call.key_count, &mut command));
-            command.arg(script.name).arg(flags).arg(&channel);
-            group.iter().for_each(|call| call.copy(call.key_count..usize::MAX, &mut command));
+            let script = run[0].script;
+            let with_source = route.with_source && loaded.replace(script.name) != Some(script.name);
+            script.begin(&mut command, with_source);
+            add_run(run, keys, &flags, &channel, &mut command);
             command.write_packed_command(&mut packed);
         }
 
@@ -225,9 +175,9 @@ impl Exchange {
     }
 }
 
-fn wait_to_send(script: &Script, greeted: &Greeted, deadline: Moment) -> Result<()> {
+fn wait_to_send(calls: &[&Call], greeted: &Greeted, deadline: Moment) -> Result<()> {
     let (server, now) = (&greeted.link.endpoint, Moment::now());
-    if script.waits_out_grace() && now < greeted.grace_ends {
+    if now < greeted.grace_ends && calls.iter().any(|call| call.script.waits_out_grace()) {
         if greeted.grace_ends >= deadline {
             let left = greeted.grace_ends - now;
             return Err(Error::Unavailable(format!(

@@ -5,11 +5,11 @@ use std::time::Duration;
 use redis::Value;
 
 use super::Redis;
-use super::exchange::Call;
+use super::call::Call;
 use super::failure::unexpected;
 use super::node::Node;
 use super::protocol::parse;
-use super::scripts::{FORCE_UNLOCK, STATUS, Script};
+use super::scripts::{FORCE_UNLOCK, STATUS};
 use crate::backend::{HANDOVER_BITS, Role, label};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
@@ -21,14 +21,9 @@ use crate::status::{Holder, Status, Waiter};
 type Description = (u64, i64, Vec<Vec<u8>>, Vec<Vec<u8>>);
 
 impl Redis {
-    pub(super) fn query(
-        &self,
-        script: &'static Script,
-        call: Call,
-        deadline: Moment,
-    ) -> Result<Value> {
+    pub(super) fn query(&self, call: Call, deadline: Moment) -> Result<Value> {
         self.router.topology.prepare(Duration::ZERO, deadline);
-        Ok(self.router.run(script, &[call], deadline).remove(0)?.value)
+        Ok(self.router.run(vec![call], deadline).remove(0)?.value)
     }
 
     pub(super) fn not_a_lock(&self, name: &str) -> Error {
@@ -40,7 +35,7 @@ impl Redis {
         self.router.topology.prepare(Duration::ZERO, deadline);
         let calls: Vec<_> =
             names.iter().map(|name| Call::new(&STATUS, self.keys(), name, false)).collect();
-        let answers = self.router.run(&STATUS, &calls, deadline);
+        let answers = self.router.run(calls, deadline);
         (names.iter().zip(answers))
             .map(|(name, answer)| {
                 let description: Option<Description> = parse(answer?.value)?;
@@ -81,7 +76,7 @@ impl Redis {
 
     pub(super) fn break_hold(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
         let call = Call::new(&FORCE_UNLOCK, self.keys(), name, false).arg(token);
-        let is_freed: Option<bool> = parse(self.query(&FORCE_UNLOCK, call, deadline)?)?;
+        let is_freed: Option<bool> = parse(self.query(call, deadline)?)?;
         is_freed.ok_or_else(|| self.not_a_lock(name))
     }
 }

@@ -3,10 +3,12 @@
 //! | Part | Job |
 //! |---|---|
 //! | `protocol`, `inspect`, `mailbox` | What the scripts of `lua/` are asked, and what they answer |
-//! | `router`, `exchange` | Bringing a call to its primary, and waiting for the replicas |
+//! | `router`, `carpool`, `exchange` | Bringing a call to its primary, with others if it can, and waiting for the replicas |
 //! | `topology` | Knowing the primaries: one server, Sentinel or Cluster |
 //! | `node`, `listener`, `link` | The connections to one server |
 
+mod call;
+mod carpool;
 mod exchange;
 mod failure;
 mod inspect;

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use redis::{InfoDict, ProtocolVersion, Value};
 
 use super::Shared;
+use super::carpool::Carpool;
 use super::link::Link;
 use super::scripts::GREET;
 use super::target::Endpoint;
-use crate::clock::Moment;
+use crate::clock::{Moment, nanos};
 use crate::error::{Error, Result};
 
 const MOST_IDLE_LINKS: usize = 32;
@@ -25,6 +26,7 @@ pub(super) struct Node {
     pub index: usize,
     pub has_listener: AtomicBool,
     pub is_subscribed: AtomicBool,
+    pub carpool: Carpool,
     shared: Arc<Shared>,
     state: Mutex<State>,
 }
@@ -33,7 +35,7 @@ pub(super) struct Node {
 struct State {
     idle: Vec<Greeted>,
     /// The run of the server that was last greeted, and the end of its grace.
-    run: Option<(String, Moment)>,
+    run: Option<(String, (Moment, u64))>,
     /// The first and the last slot that it serves. They place our marker and channel on it.
     homes: Vec<u16>,
     /// As Sentinel or the cluster lists them.
@@ -46,13 +48,15 @@ struct State {
 pub(super) struct Greeted {
     pub link: Link,
     pub grace_ends: Moment,
+    /// In microseconds of the server's clock.
+    pub grace_ends_on_server: u64,
     pub is_sharded: bool,
 }
 
 impl Node {
     pub fn new(endpoint: Endpoint, index: usize, shared: Arc<Shared>) -> Self {
-        let (has_listener, is_subscribed) = Default::default();
-        Self { endpoint, index, has_listener, is_subscribed, shared, state: Mutex::default() }
+        let (has_listener, is_subscribed, carpool, state) = Default::default();
+        Self { endpoint, index, has_listener, is_subscribed, carpool, shared, state }
     }
 
     pub fn assign(&self, homes: Vec<u16>, listed_replicas: Option<u32>) {
@@ -131,7 +135,7 @@ impl Node {
         // The second part changes when a replica is promoted, which also loses writes.
         let run = [field("run_id"), field("master_replid2")].concat();
         let known = self.state.lock().run.clone();
-        let grace_ends = match &known {
+        let (grace_ends, grace_ends_on_server) = match &known {
             Some((known, grace_ends)) if *known == run => *grace_ends,
             _ => {
                 let grace_ends = self.grace_ends(&mut link, &run, deadline)?;
@@ -142,7 +146,12 @@ impl Node {
                 grace_ends
             }
         };
-        Ok(Greeted { link, grace_ends, is_sharded: self.shared.keys.is_cluster && version[0] >= 7 })
+        Ok(Greeted {
+            link,
+            grace_ends,
+            grace_ends_on_server,
+            is_sharded: self.shared.keys.is_cluster && version[0] >= 7,
+        })
     }
 
     fn check(&self, version: &[u32], field: &dyn Fn(&str) -> String) -> Result<()> {
@@ -182,7 +191,7 @@ impl Node {
         Err(Error::Unsuitable(fault))
     }
 
-    fn grace_ends(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<Moment> {
+    fn grace_ends(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<(Moment, u64)> {
         let grace = self.shared.context.settings.restart_grace;
         let homes = self.state.lock().homes.clone();
         let mut homes = homes.into_iter().filter(|_| !grace.is_zero()).peekable();
@@ -195,11 +204,13 @@ impl Node {
                 // That slot is migrating.
                 Value::ServerError(error) if error.code() == "ASK" && homes.peek().is_some() => {}
                 answer => {
-                    let age = Duration::from_micros(link.parse(answer)?);
-                    return Ok(Moment::after(grace.saturating_sub(age)));
+                    let (since, now): (u64, u64) = link.parse(answer)?;
+                    let ends = since + nanos(grace) / 1000;
+                    let left = Duration::from_micros(ends.saturating_sub(now));
+                    return Ok((Moment::after(left), ends));
                 }
             }
         }
-        Ok(Moment::START)
+        Ok((Moment::START, 0))
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use redis::{FromRedisValue, Value};
 
 use super::Redis;
-use super::exchange::{Answer, Call};
+use super::call::Call;
+use super::exchange::Answer;
 use super::failure::{Failure, Fate, unexpected};
 use super::mailbox::{Handover, beat_number, stored};
 use super::scripts::{ACQUIRE, LOAD, RELEASE, RENEW, STORE, Script};
@@ -27,6 +28,9 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// The least time for which a withdrawn request is refused.
 const TOMBSTONE: Duration = Duration::from_secs(5);
+
+/// A larger value would hold up the calls of other threads that go with it.
+const SHARED_BYTES: usize = 4096;
 
 // The bits of a ticket's note.
 /// The server may have a hold or a place for it.
@@ -56,7 +60,7 @@ impl Backend for Redis {
     fn acquire(&self, asks: &[Ask<'_>], deadline: Moment) -> Vec<Result<Progress>> {
         let lease = asks.iter().map(|ask| ask.ticket.lease.duration()).max().unwrap_or_default();
         self.router.topology.prepare(lease, deadline);
-        self.run_some(&ACQUIRE, asks, deadline, Self::begin_acquire, Self::end_acquire)
+        self.run_some(asks, deadline, Self::begin_acquire, Self::end_acquire)
     }
 
     fn renew(&self, renewals: &[Renewal<'_>], deadline: Moment) -> Vec<Result<Confirmation>> {
@@ -72,7 +76,7 @@ impl Backend for Redis {
                     .arg(renewal.held),
             )
         };
-        self.run_some(&RENEW, renewals, deadline, begin, |_, renewal, answer| {
+        self.run_some(renewals, deadline, begin, |_, renewal, answer| {
             let answer = answer?;
             if !parse::<bool>(answer.value)? {
                 return Err(Error::LeaseLost);
@@ -85,18 +89,18 @@ impl Backend for Redis {
         if releases.iter().any(|release| has(release.ticket, ON_SERVER)) {
             self.router.topology.prepare(Duration::ZERO, deadline);
         }
-        self.run_some(&RELEASE, releases, deadline, Self::begin_release, Self::end_release)
+        self.run_some(releases, deadline, Self::begin_release, Self::end_release)
     }
 
     fn store(&self, ticket: &Ticket, value: &Stored, deadline: Moment) -> Result<()> {
         self.router.topology.prepare(Duration::ZERO, deadline);
         let call = with_value(self.call(&STORE, ticket, true), value);
-        self.end_write(self.router.run(&STORE, &[call], deadline).remove(0))
+        self.end_write(self.router.run(vec![call], deadline).remove(0))
     }
 
     fn load(&self, name: &str, deadline: Moment) -> Result<Stored> {
         let call = Call::new(&LOAD, self.keys(), name, false);
-        let (version, bytes): (String, _) = parse(self.query(&LOAD, call, deadline)?)?;
+        let (version, bytes): (String, _) = parse(self.query(call, deadline)?)?;
         Ok(stored(&version, bytes))
     }
 
@@ -131,7 +135,6 @@ enum Step<T> {
 impl Redis {
     fn run_some<Request, T>(
         &self,
-        script: &'static Script,
         requests: &[Request],
         deadline: Moment,
         begin: impl Fn(&Self, &Request) -> Step<T>,
@@ -146,7 +149,7 @@ impl Redis {
             Step::Done(done) => Some(done),
         });
         let done: Vec<_> = done.collect();
-        let mut answers = self.router.run(script, &calls, deadline).into_iter();
+        let mut answers = self.router.run(calls, deadline).into_iter();
         let finish = |(request, done): (_, Option<T>)| match done {
             Some(done) => Ok(done),
             None => end(self, request, answers.next().expect("each call has an answer")),
@@ -155,7 +158,7 @@ impl Redis {
     }
 
     /// Its first argument is the recipe's field, `<uuid>:<thread id>`.
-    fn call(&self, script: &Script, ticket: &Ticket, needs_acks: bool) -> Call {
+    fn call(&self, script: &'static Script, ticket: &Ticket, needs_acks: bool) -> Call {
         let id = format!("{}:{}", ticket.id, ticket.thread);
         Call::new(script, self.keys(), &ticket.name, needs_acks).arg(id)
     }
@@ -179,7 +182,8 @@ impl Redis {
                 .arg(ticket.role.to_string())
                 .arg(label::of(ask.thread))
                 .arg(ask.wants_value)
-                .arg(beat),
+                .arg(beat)
+                .shared_if(!has(ticket, ON_SERVER)),
         )
     }
 
@@ -249,28 +253,29 @@ impl Redis {
         if !has(ticket, ON_SERVER) {
             return Step::Done(());
         }
-        let call =
-            self.call(&RELEASE, ticket, release.value.is_some()).arg(ticket.role.is_shared());
+        let call = self.call(&RELEASE, ticket, release.value.is_some());
         let call = match has(ticket, STRAY_REQUEST) {
             true => call.arg(millis(ticket.lease.duration().max(TOMBSTONE))),
             false => call.arg(""),
         };
+        let size = release.value.and_then(|value| value.bytes.as_deref()).map_or(0, Vec::len);
+        let call =
+            call.shared_if(release.held && !has(ticket, STRAY_RELEASE) && size <= SHARED_BYTES);
         Step::Send(match release.value {
-            Some(value) => with_value(call, value),
-            None => call.arg("").arg(""),
+            Some(value) => with_value(call.arg("store"), value),
+            None => call.arg(if ticket.role.is_shared() { "shared" } else { "" }),
         })
     }
 
     fn end_release(&self, release: &Release<'_>, answer: Result<Answer, Failure>) -> Result<()> {
         let ticket = release.ticket;
+        if answer.as_ref().is_err_and(|failure| failure.fate != Fate::NotRun) {
+            mark(ticket, STRAY_RELEASE);
+        }
         if release.value.is_some() {
             return self.end_write(answer);
         }
-        let answer = answer.inspect_err(|failure| {
-            if failure.fate != Fate::NotRun {
-                mark(ticket, STRAY_RELEASE);
-            }
-        })?;
+        let answer = answer?;
         if parse(answer.value)? || !release.held || has(ticket, STRAY_RELEASE) {
             return Ok(());
         }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shared;
-use super::exchange::{Answer, Call, Detour, Exchange, Outcome, Route};
+use super::call::Call;
+use super::exchange::{Answer, Detour, Exchange, Outcome, Route};
 use super::failure::Failure;
 use super::listener::Listener;
-use super::scripts::Script;
 use super::topology::Topology;
 use crate::clock::Moment;
+use crate::settings::IO_TIMEOUT;
 
 /// Between tries while a slot migrates, or while nodes disagree about its owner.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -37,13 +38,20 @@ fn join(groups: &mut Groups, route: Route, index: usize) {
 }
 
 impl Router {
-    /// Runs `script` for each call. It repeats only what surely did not run.
-    pub fn run(
-        &self,
-        script: &Script,
-        calls: &[Call],
-        deadline: Moment,
-    ) -> Vec<Result<Answer, Failure>> {
+    /// Runs each call. It repeats only what surely did not run.
+    pub fn run(&self, mut calls: Vec<Call>, deadline: Moment) -> Vec<Result<Answer, Failure>> {
+        // A thread that is short of time must not cut the others' short.
+        if let [Call { may_share: true, slot, .. }] = calls[..]
+            && deadline.remaining() > IO_TIMEOUT / 2
+            && let Ok(node) = self.topology.owner(slot)
+        {
+            let drive = |calls: &[Call]| self.route(calls, deadline);
+            return vec![node.carpool.ride(calls.remove(0), deadline, drive)];
+        }
+        self.route(&calls, deadline)
+    }
+
+    fn route(&self, calls: &[Call], deadline: Moment) -> Vec<Result<Answer, Failure>> {
         let mut results: Vec<_> = calls.iter().map(|_| None).collect();
         let mut groups = Groups::new();
         for (index, call) in calls.iter().enumerate() {
@@ -54,8 +62,11 @@ impl Router {
         }
 
         for round in 0.. {
+            for (_, indices) in &mut groups {
+                indices.sort_by_key(|&index| std::ptr::from_ref(calls[index].script));
+            }
             let mut next = Groups::new();
-            for (route, index, outcome) in self.exchange_all(script, calls, &groups, deadline) {
+            for (route, index, outcome) in self.exchange_all(calls, &groups, deadline) {
                 let (result, detour) = match outcome {
                     Ok(answer) => (Ok(answer), None),
                     Err((failure, detour)) => (Err(failure), detour),
@@ -83,7 +94,6 @@ impl Router {
     /// Sends to every node before it reads from any.
     fn exchange_all<'a>(
         &self,
-        script: &Script,
         calls: &[Call],
         groups: &'a Groups,
         deadline: Moment,
@@ -93,7 +103,7 @@ impl Router {
             if calls.iter().any(|call| call.needs_acks) {
                 Listener::ensure(&route.node, &self.shared);
             }
-            Exchange::send(route, script, &calls, &self.shared.keys, deadline)
+            Exchange::send(route, &calls, &self.shared.keys, deadline)
         };
         let sent: Vec<_> = groups.iter().map(send).collect();
         let mut all = Vec::with_capacity(calls.len());

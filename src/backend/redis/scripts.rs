@@ -12,29 +12,33 @@ pub(super) struct Script {
 }
 
 macro_rules! script {
-    ($name:literal $(, $part:literal)*) => {
+    ($name:literal: $($file:literal)+) => {
         Script {
             name: $name,
-            source: concat!(
-                include_str!("../../../lua/common/basics.lua"),
-                $(include_str!(concat!("../../../lua/common/", $part, ".lua")),)*
-                include_str!(concat!("../../../lua/", $name, ".lua")),
-            ),
+            source: concat!($(include_str!(concat!("../../../lua/", $file, ".lua"))),+),
             hash: OnceLock::new(),
         }
     };
 }
 
-pub(super) static ACQUIRE: Script = script!("acquire", "call", "holders", "value", "queue");
-pub(super) static RELEASE: Script = script!("release", "call", "holders", "value", "queue");
-pub(super) static RENEW: Script = script!("renew", "holders");
-pub(super) static STORE: Script = script!("store", "call", "value");
-pub(super) static LOAD: Script = script!("load", "call", "value");
-pub(super) static STATUS: Script =
-    script!("status", "call", "holders", "value", "queue", "foreign");
-pub(super) static FORCE_UNLOCK: Script =
-    script!("force_unlock", "call", "holders", "value", "queue", "foreign");
-pub(super) static GREET: Script = script!("greet");
+pub(super) static ACQUIRE: Script = script!("acquire":
+    "common/basics" "common/call" "common/token" "common/value" "acquire"
+    "common/holders" "common/queue" "acquire_busy");
+pub(super) static RELEASE: Script = script!("release":
+    "common/basics" "common/call" "common/value" "common/redisson" "release"
+    "common/token" "common/holders" "common/queue" "release_busy");
+pub(super) static RENEW: Script = script!("renew": "common/basics" "common/holders" "renew");
+pub(super) static STORE: Script =
+    script!("store": "common/basics" "common/call" "common/value" "store");
+pub(super) static LOAD: Script =
+    script!("load": "common/basics" "common/call" "common/value" "load");
+pub(super) static STATUS: Script = script!("status":
+    "common/basics" "common/call" "common/token" "common/value"
+    "common/holders" "common/queue" "common/foreign" "status");
+pub(super) static FORCE_UNLOCK: Script = script!("force_unlock":
+    "common/basics" "common/call" "common/token" "common/value" "common/redisson"
+    "common/holders" "common/queue" "common/foreign" "force_unlock");
+pub(super) static GREET: Script = script!("greet": "common/basics" "greet");
 
 impl Script {
     /// Begins a command that runs the script: by its hash, or with its source after a `NOSCRIPT`.

@@ -1,0 +1,91 @@
+-- The second half of `acquire.lua`: every name that is not a free mutex.
+
+---@param role string
+local function kind_of(role)
+  return (role == 'read' or role == 'write') and 'rwlock' or role
+end
+
+--- 'exclusive' goes with a mutex and with a read-write lock.
+---@param a string
+---@param b string
+local function agree(a, b)
+  if a == 'exclusive' or b == 'exclusive' then
+    return not (a .. b):find('permit')
+  end
+  return kind_of(a) == kind_of(b)
+end
+
+--- What the name is in use as.
+---@param name Name
+---@param holders Holders
+---@return string?
+local function role_in_use(name, holders)
+  if holders.role and holders.role ~= 'exclusive' then
+    return holders.role
+  end
+  local last = call('ZRANGE', name.queue, '-1', '-1')[1]
+  local entry = last and call('HGET', name.waiters, last)
+  return entry and not is_silent(entry) and entry:match('^%d+ %d+ %d+ %d (%S+)') or holders.role
+end
+
+---@param name Name
+---@return string|table
+local function contend(name, id, lease, role, who, wants_value, beat)
+  if call('ZSCORE', WITHDRAWN, id) then
+    return { 'refused' }
+  end
+  local holders = holders_of(name.lock)
+  if not holders then
+    return { 'data' }
+  end
+
+  -- A repeat, or a hand-over whose message has not arrived.
+  local record = holders.count > 0 and call('HGET', name.lock, RECORD .. id)
+  if record then
+    local token = record:match('^%d+')
+    keep_for(name.lock, lease)
+    write_holder(name.lock, id, '1', token, lease, who, record)
+    return token
+  end
+
+  local place = beat ~= '' and call('ZRANK', name.queue, id)
+  if not place then
+    if beat:sub(1, 1) == '=' then
+      return { 'refused' }
+    end
+    local used_as = role_in_use(name, holders)
+    if used_as and not agree(used_as, role) then
+      return { 'kind', used_as }
+    end
+    local _, is_queue_empty = serve(name, holders)
+    if is_queue_empty and has_room(holders, role) then
+      return grant(name, holders, id, lease, who)
+    elseif beat == '' then
+      return { 'refused' }
+    end
+    call('ZADD', name.queue, digits(now_micros()), id)
+  end
+
+  local entry = { digits(now_micros() / 1000), beat:match('%d+'), lease, wants_value, who }
+  call('HSET', name.waiters, id, table.concat(entry, ' '))
+  call('PEXPIRE', name.queue, SILENCE)
+  call('PEXPIRE', name.waiters, SILENCE)
+  local token = place and serve(name, holders, id)
+  if token then
+    return token
+  elseif holders.foreign then
+    return { 'foreign', place or 0 }
+  end
+  return { 'queued', math.ceil(holders.ttl or 0) }
+end
+
+for index = 1, NAMES do
+  if not answers[index] then
+    local id, lease, role, label, wants_value, beat = unpack(ARGV, 6 * index - 2, 6 * index + 3)
+    local name = name_at(index)
+    local answer = contend(name, id, lease, role, role .. ' ' .. ARGV[3] .. ' ' .. label, wants_value, beat)
+    local brings_value = wants_value == '1' and type(answer) == 'string'
+    answers[index] = brings_value and { 'value', answer, read_value(name.value) } or answer
+  end
+end
+return answers

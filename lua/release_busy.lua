@@ -1,0 +1,45 @@
+-- The second half of `release.lua`: withdrawals, shared holds and hand-overs.
+
+--- A withdrawal can overtake the request that it withdraws.
+---@param id string
+---@param duration string
+local function leave_tombstone(id, duration)
+  local now = math.floor(now_micros() / 1000)
+  call('ZREMRANGEBYSCORE', WITHDRAWN, '0', digits(now))
+  call('ZADD', WITHDRAWN, digits(now + duration), id)
+  keep_for(WITHDRAWN, duration)
+end
+
+---@param index integer
+---@param id string
+---@param tombstone string
+---@param was_holder boolean
+---@param is_shared_role boolean
+---@param has_queue boolean
+local function finish(index, id, tombstone, was_holder, is_shared_role, has_queue)
+  local name = name_at(index)
+  if not was_holder then
+    dequeue(name, id)
+  elseif is_shared_role then
+    drop_if_unshared(name.lock)
+  end
+  if tombstone ~= '' then
+    leave_tombstone(id, tombstone)
+  end
+
+  local is_free = was_holder and not is_shared_role
+  -- In a batch, an earlier entry may have handed this very lock on.
+  local holders = has_queue and (is_free and NAMES == 1 and { count = 0 } or holders_of(name.lock))
+  if holders then
+    serve(name, holders)
+    is_free = holders.count == 0
+  end
+  if is_free then
+    wake_redisson(name.lock)
+  end
+end
+
+for _, entry in ipairs(unfinished) do
+  finish(unpack(entry))
+end
+return answers
