@@ -55,6 +55,11 @@ impl Role {
 
     /// Starts a process in this role. It reads `args` with [`Parent::arg`].
     pub fn spawn(&self, args: &[&str]) -> Child {
+        self.spawn_with_env(args, &[])
+    }
+
+    /// As [`spawn`](Self::spawn), with more environment variables.
+    pub fn spawn_with_env(&self, args: &[&str], variables: &[(&str, &str)]) -> Child {
         assert!(
             env::var_os(ROLE_VARIABLE).is_none(),
             "a child cannot spawn: define every role before the first spawn"
@@ -63,7 +68,7 @@ impl Role {
         if self.test != "main" {
             command.args([&self.test, "--exact", "--nocapture", "--include-ignored"]);
         }
-        command.env(ROLE_VARIABLE, &self.name);
+        command.env(ROLE_VARIABLE, &self.name).envs(variables.iter().copied());
         for (index, arg) in args.iter().enumerate() {
             command.env(argument_variable(index), arg);
         }
