@@ -17,8 +17,8 @@ use crate::settings::{Credentials, Settings};
 #[derive(Clone)]
 #[must_use = "it does nothing until `connect` is called"]
 pub struct ClientBuilder {
-    url: String,
-    settings: Settings,
+    pub(crate) url: String,
+    pub(crate) settings: Settings,
 }
 
 impl ClientBuilder {

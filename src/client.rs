@@ -147,7 +147,7 @@ impl Client {
         stored.bytes.map(|bytes| crate::value::format::decode(&bytes)).transpose()
     }
 
-    fn inspect<T>(
+    pub(crate) fn inspect<T>(
         &self,
         name: &str,
         call: impl Fn(&str, Moment) -> Result<T, Error>,

@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub restart_grace: Duration,
     pub replica_acks: Option<u32>,
     pub allow_eviction: bool,
+    /// Off only to examine a server that would be refused.
+    pub checks_server: bool,
     pub sentinel_credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
     pub tls: Tls,
@@ -53,6 +55,7 @@ impl Default for Settings {
             restart_grace: Duration::from_secs(1),
             replica_acks: None,
             allow_eviction: false,
+            checks_server: true,
             sentinel_credentials: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),

@@ -13,8 +13,10 @@ mod tls;
 mod zookeeper;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::clock::Moment;
+use crate::doctor::Finding;
 use crate::error::Result;
 use crate::lease::Confirmation;
 use crate::status::Status;
@@ -61,6 +63,16 @@ pub(crate) trait Backend: Send + Sync {
     /// Frees the hold whose token matches above [`HANDOVER_BITS`], if there is one, serves the
     /// queue and raises the alarm in the holder's client.
     fn force_unlock(&self, name: &str, token: u64, deadline: Moment) -> Result<bool>;
+
+    /// What the store's settings mean for locks. Each exchange is bounded.
+    fn examine(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// The wall clock of the machine that keeps `name`.
+    fn time(&self, _name: &str, _deadline: Moment) -> Result<SystemTime> {
+        Ok(SystemTime::now())
+    }
 
     /// Whether the store frees a ticket by itself one lease after its last renewal, though the
     /// client lives. If not, a failed release is repeated for as long as the client does.

@@ -7,6 +7,7 @@
 mod bell;
 mod counter;
 mod disk;
+mod doctor;
 mod presence;
 mod queue;
 mod record;
@@ -24,6 +25,7 @@ use super::{
     Ticket, invalid, label,
 };
 use crate::clock::Moment;
+use crate::doctor::Finding;
 use crate::error::{Error, Result};
 use crate::lease::Confirmation;
 use crate::settings::IO_TIMEOUT;
@@ -296,6 +298,10 @@ impl Backend for Files {
         Err(Error::Unsupported(format!(
             "a lock on files lasts as long as its process; to free {name:?}, stop {who}"
         )))
+    }
+
+    fn examine(&self) -> Vec<Finding> {
+        doctor::examine(&self.directory.root)
     }
 
     fn expires_tickets(&self) -> bool {

@@ -9,6 +9,7 @@
 
 mod call;
 mod carpool;
+mod doctor;
 mod exchange;
 mod failure;
 mod inspect;
@@ -71,7 +72,9 @@ impl Redis {
         });
         let topology = Topology::start(layout, seeds, &shared)?;
         let redis = Self { router: Router { shared, topology }, _stop };
-        redis.greet_primaries()?;
+        if context.settings.checks_server {
+            redis.greet_primaries()?;
+        }
         Ok(redis)
     }
 

@@ -16,6 +16,7 @@ use crate::backend::{
     Ask, Backend, Granted, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket, label,
 };
 use crate::clock::Moment;
+use crate::doctor::Finding;
 use crate::error::{Error, Result};
 use crate::lease::Confirmation;
 use crate::status::Status;
@@ -114,6 +115,14 @@ impl Backend for Redis {
 
     fn force_unlock(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
         self.break_hold(name, token >> HANDOVER_BITS, deadline)
+    }
+
+    fn examine(&self) -> Vec<Finding> {
+        self.examine_primaries()
+    }
+
+    fn time(&self, name: &str, deadline: Moment) -> Result<std::time::SystemTime> {
+        self.clock(name, deadline)
     }
 
     fn expires_tickets(&self) -> bool {

@@ -4,6 +4,7 @@
 //! A future may be dropped at any `await`, so it notes what it sends before sending it.
 
 mod acquire;
+mod doctor;
 mod ensemble;
 mod inspect;
 mod layout;
@@ -26,6 +27,7 @@ use super::{
     Address, Ask, Backend, Context, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket,
 };
 use crate::clock::Moment;
+use crate::doctor::Finding;
 use crate::error::{Error, Result};
 use crate::lease::Confirmation;
 use crate::settings::IO_TIMEOUT;
@@ -172,6 +174,16 @@ impl Backend for ZooKeeper {
 
     fn force_unlock(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
         self.call(deadline, async |link| self.evict(link, name, token).await)
+    }
+
+    fn examine(&self) -> Vec<Finding> {
+        let examine = async |link: &Link| self.examine_ensemble(link).await;
+        let findings = self.call(Moment::after(IO_TIMEOUT), examine);
+        findings.unwrap_or_else(|error| vec![Finding::failed("ensemble", &error)])
+    }
+
+    fn time(&self, _name: &str, deadline: Moment) -> Result<std::time::SystemTime> {
+        self.call(deadline, async |link| self.clock(link).await)
     }
 
     fn expires_tickets(&self) -> bool {
