@@ -1,0 +1,79 @@
+//! Starting this program again as a helper, and the helper's side of that.
+//!
+//! A helper's arguments are its role, its own words, `--` and the command.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+
+use super::{keeper, launcher};
+use crate::exit::{Failure, Outcome};
+
+pub const KEEPER: &str = "--as-keeper";
+pub const LAUNCHER: &str = "--as-launcher";
+
+/// Not `distmutex`, so that killing by that name leaves the keeper to do its work.
+const PROCESS_NAME: &std::ffi::CStr = c"lock-keeper";
+
+/// The helper inherits `pipes`, which any other child of this moment would too.
+pub fn spawn(
+    role: &str,
+    pipes: Vec<OwnedFd>,
+    options: &[&str],
+    command: &[OsString],
+) -> io::Result<Child> {
+    // On Linux this is the running program, even after an upgrade has replaced its file.
+    let program =
+        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { env::current_exe()? };
+    let mut helper = Command::new(program);
+    helper.arg0(&*PROCESS_NAME.to_string_lossy()).arg(role);
+    for pipe in &pipes {
+        fcntl(pipe, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        helper.arg(pipe.as_raw_fd().to_string());
+    }
+    helper.args(options).arg("--").args(command).spawn()
+}
+
+/// Plays the helper, if this process was started as one.
+pub fn as_helper() -> Option<Outcome> {
+    let mut words = env::args_os().skip(1);
+    let play = match words.next()?.to_str()? {
+        KEEPER => keeper::keep,
+        LAUNCHER => launcher::launch,
+        _ => return None,
+    };
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(PROCESS_NAME);
+    let own = words.by_ref().take_while(|word| word != "--").collect();
+    Some(play(Brief { own, command: words.collect() }))
+}
+
+pub struct Brief {
+    own: Vec<OsString>,
+    pub command: Vec<OsString>,
+}
+
+impl Brief {
+    pub fn has(&self, option: &str) -> bool {
+        self.own.iter().any(|word| word == option)
+    }
+
+    /// Opens an inherited pipe anew, which makes it ours and keeps it from the command.
+    pub fn pipe(&self, index: usize, access: &OpenOptions) -> Result<File, Failure> {
+        let open = || {
+            let number = self.own.get(index).and_then(|word| word.to_str()?.parse().ok());
+            let number: RawFd = number.ok_or(io::ErrorKind::InvalidInput)?;
+            let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+            let pipe = access.open(format!("{folder}/{number}"))?;
+            nix::unistd::close(number)?;
+            io::Result::Ok(pipe)
+        };
+        open().map_err(Failure::os("open the pipe to a helper process"))
+    }
+}
