@@ -50,7 +50,7 @@ impl<T> Claim<T> {
 
 /// Sets of claims.
 impl Client {
-    /// Tries to claim each name, in one round trip per server and 2,048 names. The answers are in
+    /// Tries to claim each name, in one round trip per server and 1,024 names. The answers are in
     /// the names' order, with `None` for a busy one.
     ///
     /// # Errors
@@ -80,7 +80,7 @@ impl Client {
         Ok(holds.into_iter().map(|hold| hold.map(&claim)).collect())
     }
 
-    /// Unlocks every claim, in one round trip per server and 2,048 claims. A claim that has changed
+    /// Unlocks every claim, in one round trip per server and 1,024 claims. A claim that has changed
     /// a shared value takes one of its own.
     ///
     /// # Errors

@@ -83,3 +83,10 @@ pub use semaphore::{DistSemaphore, Permit};
 pub use stats::Stats;
 pub use status::{Contender, Holder, Kind, Status, Waiter};
 pub use watch::LeaseWatch;
+
+/// Compiles the examples of the manual.
+#[cfg(all(doctest, feature = "serde"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/std.md")]
+struct Manual;
