@@ -1,7 +1,7 @@
 //! One primary: its idle connections, and what its greeting said.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use super::carpool::Carpool;
 use super::link::Link;
 use super::scripts::GREET;
 use super::target::Endpoint;
+use super::topology::Topology;
 use crate::clock::{Moment, nanos};
 use crate::error::{Error, Result};
 
@@ -28,6 +29,7 @@ pub(super) struct Node {
     pub is_subscribed: AtomicBool,
     pub carpool: Carpool,
     shared: Arc<Shared>,
+    topology: Weak<Topology>,
     state: Mutex<State>,
 }
 
@@ -40,6 +42,8 @@ struct State {
     homes: Vec<u16>,
     /// As Sentinel or the cluster lists them.
     listed_replicas: Option<u32>,
+    /// Behind Sentinel, how many of those seem to keep up.
+    replicas_in_step: Option<u32>,
     connected_replicas: u32,
     recount_at: Moment,
 }
@@ -54,17 +58,35 @@ pub(super) struct Greeted {
 }
 
 impl Node {
-    pub fn new(endpoint: Endpoint, index: usize, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        endpoint: Endpoint,
+        index: usize,
+        shared: Arc<Shared>,
+        topology: Weak<Topology>,
+    ) -> Self {
         let (has_listener, is_subscribed, carpool, state) = Default::default();
-        Self { endpoint, index, has_listener, is_subscribed, carpool, shared, state }
+        Self { endpoint, index, has_listener, is_subscribed, carpool, shared, topology, state }
     }
 
-    pub fn assign(&self, homes: Vec<u16>, listed_replicas: Option<u32>) {
+    pub fn topology(&self) -> Result<Arc<Topology>> {
+        self.topology.upgrade().ok_or_else(|| Error::Unavailable("the client has ended".into()))
+    }
+
+    pub fn assign(&self, homes: Vec<u16>, listed_replicas: Option<u32>, in_step: Option<u32>) {
         let mut state = self.state.lock();
-        if homes.is_empty() {
+        // On a cluster a connection outlives a demotion, and would miss the next promotion's grace.
+        if state.homes.is_empty() {
             state.idle.clear();
         }
         (state.homes, state.listed_replicas) = (homes, listed_replicas);
+        state.replicas_in_step = in_step;
+    }
+
+    /// The number of replicas stays: a call on its way here must not get by with fewer.
+    pub fn depose(&self) {
+        let mut state = self.state.lock();
+        state.idle.clear();
+        state.homes.clear();
     }
 
     /// `None` once it is no primary of ours.
@@ -78,6 +100,13 @@ impl Node {
             let state = self.state.lock();
             state.listed_replicas.unwrap_or(state.connected_replicas).div_ceil(2)
         })
+    }
+
+    /// How many replicas Sentinel could promote behind our back, and how many of them keep up.
+    pub fn witnesses(&self) -> Option<(u32, u32)> {
+        let state = self.state.lock();
+        let is_default = self.shared.context.settings.replica_acks.is_none();
+        state.listed_replicas.zip(state.replicas_in_step).filter(|_| is_default)
     }
 
     /// Whether only the server can say how many replicas it has, and it is time to ask again.
@@ -193,16 +222,25 @@ impl Node {
 
     fn grace_ends(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<(Moment, u64)> {
         let grace = self.shared.context.settings.restart_grace;
-        let homes = self.state.lock().homes.clone();
-        let mut homes = homes.into_iter().filter(|_| !grace.is_zero()).peekable();
-        while let Some(home) = homes.next() {
+        if grace.is_zero() {
+            return Ok((Moment::START, 0));
+        }
+        let mut homes = self.state.lock().homes.clone();
+        if homes.is_empty() && self.shared.keys.is_cluster {
+            // A redirection can be the first news of a promotion.
+            homes = self.topology()?.homes_at(link, deadline)?;
+            if homes.is_empty() {
+                return Ok((Moment::START, 0));
+            }
+        }
+        for home in homes {
             let mut command = redis::Cmd::new();
             GREET.begin(&mut command, true);
             command.arg(1).arg(self.shared.keys.common("server", home)).arg(GREET.name).arg(run);
             link.send(&command.get_packed_command(), deadline)?;
             match link.receive(deadline)? {
                 // That slot is migrating.
-                Value::ServerError(error) if error.code() == "ASK" && homes.peek().is_some() => {}
+                Value::ServerError(error) if error.code() == "ASK" => {}
                 answer => {
                     let (since, now): (u64, u64) = link.parse(answer)?;
                     let ends = since + nanos(grace) / 1000;
@@ -211,6 +249,8 @@ impl Node {
                 }
             }
         }
-        Ok((Moment::START, 0))
+        // With no marker to say since when it answers, it may be since now.
+        let (seconds, micros): (u64, u64) = link.query(&redis::cmd("TIME"), deadline)?;
+        Ok((Moment::after(grace), seconds * 1_000_000 + micros + nanos(grace) / 1000))
     }
 }

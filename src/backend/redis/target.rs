@@ -103,7 +103,7 @@ impl Target {
                 }
                 dialer.database = database(&address.take("db").unwrap_or_default())?;
                 dialer.credentials =
-                    credentials(&mut address, "user", "pass").or(dialer.credentials);
+                    credentials(&mut address, "user", "pass")?.or(dialer.credentials);
                 (Layout::Single, vec![Endpoint::Unix(address.path.clone().into())])
             }
             "sentinel" => {
@@ -113,7 +113,7 @@ impl Target {
                         "name the service, as in redis+sentinel://host:26379/mymaster",
                     ));
                 }
-                let in_url = credentials(&mut address, "sentinel_user", "sentinel_password");
+                let in_url = credentials(&mut address, "sentinel_user", "sentinel_password")?;
                 let mut sentinels = dialer.clone();
                 sentinels.credentials = settings.sentinel_credentials.clone().or(in_url);
                 dialer.database = database(number)?;
@@ -135,9 +135,11 @@ fn database(number: &str) -> Result<u32> {
     number.parse().map_err(|_| invalid("the database must be a number, as in redis://host/0"))
 }
 
-fn credentials(address: &mut Address, user: &str, password: &str) -> Option<Credentials> {
-    let password = address.take(password)?;
-    Some(Credentials { user: address.take(user), password })
+fn credentials(address: &mut Address, user: &str, password: &str) -> Result<Option<Credentials>> {
+    match (address.take(user), address.take(password)) {
+        (Some(_), None) => Err(invalid(format!("the option {user} needs {password} beside it"))),
+        (user, password) => Ok(password.map(|password| Credentials { user, password })),
+    }
 }
 
 #[cfg(feature = "tls")]

@@ -1,13 +1,14 @@
 //! Reading a cluster's primaries, replicas and slots from one of its nodes.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use redis::ProtocolVersion;
 
-use super::{Discovery, Shard};
+use super::{Discovery, Shard, lacks_right};
 use crate::backend::redis::failure::unexpected;
-use crate::backend::redis::link::Link;
+use crate::backend::redis::link::{Link, too_late};
 use crate::backend::redis::target::{Dialer, Endpoint};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
@@ -20,6 +21,17 @@ pub(super) struct Cluster {
     informants: VecDeque<Endpoint>,
     /// To the first of them.
     link: Option<Link>,
+    epoch: u64,
+}
+
+/// What one node believes.
+struct View {
+    /// Rises with each failover.
+    epoch: u64,
+    shards: Vec<Shard>,
+    members: Vec<Endpoint>,
+    /// A node that cannot reach others may be the one that is cut off.
+    has_doubts: bool,
 }
 
 /// A line of `CLUSTER NODES`.
@@ -28,12 +40,13 @@ struct Member<'a> {
     endpoint: Endpoint,
     flags: Vec<&'a str>,
     primary: &'a str,
-    slots: Vec<std::ops::RangeInclusive<u16>>,
+    epoch: u64,
+    slots: Vec<RangeInclusive<u16>>,
 }
 
 impl Cluster {
     pub fn new(seeds: Vec<Endpoint>, dialer: Dialer) -> Self {
-        Self { dialer, informants: seeds.iter().cloned().collect(), seeds, link: None }
+        Self { dialer, informants: seeds.iter().cloned().collect(), seeds, link: None, epoch: 0 }
     }
 
     fn turn_to_next(&mut self) {
@@ -41,36 +54,42 @@ impl Cluster {
         self.informants.rotate_left(1);
     }
 
-    fn ask(&mut self, deadline: Moment) -> Result<Vec<Shard>> {
-        let informant = self.informants[0].clone();
-        let open = || Link::open(&self.dialer, &informant, ProtocolVersion::RESP2, deadline);
+    fn ask(&mut self, deadline: Moment) -> Result<View> {
+        let informant = &self.informants[0];
+        let open = || Link::open(&self.dialer, informant, ProtocolVersion::RESP2, deadline);
         let mut link = self.link.take().map_or_else(open, Ok)?;
-        let text = link.query::<String>(redis::cmd("CLUSTER").arg("NODES"), deadline).map_err(
-            |error| match error {
-                Error::Backend(text) if text.contains("cluster support disabled") => {
-                    Error::Unsuitable(format!(
-                        "{informant} is not in a cluster; use redis://{informant}"
-                    ))
-                }
-                error => error,
-            },
-        )?;
+        let text = describe(&mut link, deadline)?;
         self.link = Some(link);
 
-        let members = text.lines().map(|line| member(line, &informant, self.dialer.uses_tls()));
-        let members: Vec<_> = members.collect::<Option<_>>().ok_or_else(|| unexpected(&text))?;
-        let is_member = |node: &Endpoint| members.iter().any(|member| member.endpoint == *node);
-        self.informants.retain(|node| self.seeds.contains(node) || is_member(node));
-        for member in members.iter().filter(|member| !member.flags.contains(&"noaddr")) {
-            if !self.informants.contains(&member.endpoint) {
-                self.informants.push_back(member.endpoint.clone());
+        let members = members(&text, informant, self.dialer.uses_tls())?;
+        let shards = shards(&members);
+        if shards.is_empty() {
+            return Err(Error::Unavailable(format!(
+                "{informant} knows no node that serves slots; create the cluster, or add it to one"
+            )));
+        }
+        let reachable = members.iter().filter(|member| !member.flags.contains(&"noaddr"));
+        Ok(View {
+            epoch: members.iter().map(|member| member.epoch).max().unwrap_or(0),
+            shards,
+            members: reachable.map(|member| member.endpoint.clone()).collect(),
+            has_doubts: members.iter().any(|member| member.flags.contains(&"fail?")),
+        })
+    }
+
+    fn adopt(&mut self, View { epoch, shards, members, has_doubts }: View) -> Vec<Shard> {
+        self.epoch = epoch;
+        let informant = self.informants[0].clone();
+        self.informants.retain(|node| self.seeds.contains(node) || members.contains(node));
+        for member in members {
+            if !self.informants.contains(&member) {
+                self.informants.push_back(member);
             }
         }
-        // A node that cannot reach others may be the one that is cut off, and out of date.
-        if members.iter().any(|member| member.flags.contains(&"fail?")) {
+        if has_doubts || self.informants[0] != informant {
             self.turn_to_next();
         }
-        Ok(shards(&members))
+        shards
     }
 }
 
@@ -79,26 +98,59 @@ impl Discovery for Cluster {
         if is_suspect {
             self.turn_to_next();
         }
-        let mut others = self.informants.len() - 1;
-        loop {
-            match self.ask(Moment::after(patience)) {
-                Err(error) => {
-                    self.turn_to_next();
-                    if others == 0 || !error.is_transient() {
-                        return Err(error);
-                    }
-                    others -= 1;
-                }
-                shards => return shards,
+        let mut best: Result<View> = Err(too_late(&self.informants[0]));
+        for _ in 0..self.informants.len() {
+            let answer = match self.ask(Moment::after(patience)) {
+                Ok(view) if view.epoch >= self.epoch => return Ok(self.adopt(view)),
+                answer => answer,
+            };
+            self.turn_to_next();
+            match (answer, &best) {
+                (Err(error), _) if !error.is_transient() => return Err(error),
+                (Err(_), Ok(_)) => {}
+                (Ok(view), Ok(best)) if view.epoch <= best.epoch => {}
+                (answer, _) => best = answer,
             }
         }
+        // If all who answer are behind, the cluster may have been built anew.
+        best.map(|view| self.adopt(view))
     }
+}
+
+/// The slots that the node at `link` says it serves.
+pub(super) fn own_slots(link: &mut Link, deadline: Moment) -> Result<Vec<RangeInclusive<u16>>> {
+    let text = describe(link, deadline)?;
+    let mut members = members(&text, &link.endpoint, false)?.into_iter();
+    Ok(members.find(|it| it.flags.contains(&"myself")).map(|it| it.slots).unwrap_or_default())
+}
+
+fn describe(link: &mut Link, deadline: Moment) -> Result<String> {
+    let answer = link.query(redis::cmd("CLUSTER").arg("NODES"), deadline);
+    let node = &link.endpoint;
+    answer.map_err(|error| match error {
+        Error::Backend(text) if text.contains("cluster support disabled") => {
+            Error::Unsuitable(format!("{node} is not in a cluster; use redis://{node}"))
+        }
+        Error::Backend(text) if text.contains("unknown command") => Error::Unsuitable(format!(
+            "{node} has no CLUSTER command; if it is a sentinel, use \
+             redis+sentinel://{node}/<service>"
+        )),
+        Error::Denied(text) if lacks_right(&text) => Error::Denied(format!(
+            "{node} refused CLUSTER NODES; grant the user the commands of docs/replication.md"
+        )),
+        error => error,
+    })
+}
+
+fn members<'a>(text: &'a str, speaker: &Endpoint, wants_hostname: bool) -> Result<Vec<Member<'a>>> {
+    let members = text.lines().map(|line| member(line, speaker, wants_hostname));
+    members.collect::<Option<_>>().ok_or_else(|| unexpected(text))
 }
 
 /// `<id> <ip:port@bus[,hostname]> <flags> <primary> <ping> <pong> <epoch> <link> <slots>...`
 fn member<'a>(line: &'a str, speaker: &Endpoint, wants_hostname: bool) -> Option<Member<'a>> {
     let fields: Vec<_> = line.split(' ').collect();
-    let ([id, address, flags, primary, ..], slots) = fields.split_first_chunk::<8>()?;
+    let ([id, address, flags, primary, _, _, epoch, _], slots) = fields.split_first_chunk::<8>()?;
     let mut endpoint = Endpoint::parse(address.split('@').next()?, speaker)?;
     // Certificates are made out to names.
     let hostname = address.split(',').nth(1).filter(|name| wants_hostname && !name.is_empty());
@@ -111,7 +163,8 @@ fn member<'a>(line: &'a str, speaker: &Endpoint, wants_hostname: bool) -> Option
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let slots = slots.iter().filter_map(range).collect();
-    Some(Member { id, endpoint, flags: flags.split(',').collect(), primary, slots })
+    let (flags, epoch) = (flags.split(',').collect(), epoch.parse().ok()?);
+    Some(Member { id, endpoint, flags, primary, epoch, slots })
 }
 
 fn shards(members: &[Member<'_>]) -> Vec<Shard> {
@@ -119,7 +172,7 @@ fn shards(members: &[Member<'_>]) -> Vec<Shard> {
         let replicas =
             members.iter().filter(|it| it.primary == primary.id && !it.flags.contains(&"fail"));
         let replicas = Some(replicas.count() as u32);
-        Shard { primary: primary.endpoint.clone(), replicas, slots: primary.slots.clone() }
+        Shard { replicas, slots: primary.slots.clone(), ..Shard::whole(primary.endpoint.clone()) }
     };
     let mut shards: Vec<_> = members.iter().filter(|it| !it.slots.is_empty()).map(shard).collect();
     shards.sort_unstable_by_key(|shard| *shard.slots[0].start());

@@ -2,9 +2,10 @@
 
 mod cluster;
 mod sentinel;
+mod tenure;
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, select};
@@ -12,12 +13,14 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::Shared;
 use super::keys::SLOTS;
-use super::link::spawn;
+use super::link::{Link, spawn};
 use super::node::Node;
 use super::target::{Endpoint, Layout};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::settings::IO_TIMEOUT;
+
+pub(super) use tenure::Tenure;
 
 /// A holder must hear of a failover well within the new primary's grace.
 const POLL: Duration = Duration::from_millis(250);
@@ -26,7 +29,7 @@ const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The least time between two discoveries, however many calls fail.
-const BREATHER: Duration = Duration::from_millis(20);
+const BREATHER: Duration = Duration::from_millis(10);
 
 /// A primary, as a sentinel or a cluster describes it.
 #[derive(Clone, PartialEq)]
@@ -34,12 +37,17 @@ struct Shard {
     primary: Endpoint,
     /// Listed and not declared down, whether connected or not.
     replicas: Option<u32>,
+    /// Behind Sentinel, how many of them seem to keep up.
+    in_step: Option<u32>,
+    /// Whether a majority of sentinels has answered, and none is promoting a replica.
+    is_vouched: bool,
     slots: Vec<RangeInclusive<u16>>,
 }
 
 impl Shard {
-    fn whole(primary: Endpoint, replicas: Option<u32>) -> Self {
-        Self { primary, replicas, slots: vec![0..=SLOTS - 1] }
+    fn whole(primary: Endpoint) -> Self {
+        let slots = vec![0..=SLOTS - 1];
+        Self { primary, replicas: None, in_step: None, is_vouched: false, slots }
     }
 }
 
@@ -48,7 +56,13 @@ trait Discovery: Send {
     fn discover(&mut self, patience: Duration, is_suspect: bool) -> Result<Vec<Shard>>;
 }
 
+/// Whether a refusal is for want of a right, not of a password.
+fn lacks_right(refusal: &str) -> bool {
+    refusal.contains("NOPERM")
+}
+
 pub(super) struct Topology {
+    this: Weak<Self>,
     shared: Arc<Shared>,
     routes: RwLock<Routes>,
     freshness: Mutex<Freshness>,
@@ -68,6 +82,8 @@ struct Routes {
 struct Freshness {
     /// When the last finished discovery began.
     as_of: Moment,
+    /// When the last one began that vouched for its primary.
+    vouched_as_of: Moment,
     /// When a call last failed in a way that a failover would explain.
     suspected_at: Moment,
     /// The follower rests once every lease has run out.
@@ -77,7 +93,8 @@ struct Freshness {
 impl Topology {
     pub fn start(layout: Layout, seeds: Vec<Endpoint>, shared: &Arc<Shared>) -> Result<Arc<Self>> {
         let (bell, rung) = crossbeam_channel::bounded(1);
-        let topology = Arc::new(Self {
+        let topology = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             shared: shared.clone(),
             routes: RwLock::default(),
             freshness: Mutex::new(Freshness { as_of: Moment::now(), ..Freshness::default() }),
@@ -86,8 +103,7 @@ impl Topology {
         });
         let mut discovery: Box<dyn Discovery> = match layout {
             Layout::Single => {
-                topology
-                    .apply(seeds.into_iter().map(|server| Shard::whole(server, None)).collect());
+                topology.apply(seeds.into_iter().map(Shard::whole).collect());
                 return Ok(topology);
             }
             Layout::Sentinel { service, dialer } => {
@@ -117,7 +133,28 @@ impl Topology {
     }
 
     pub fn node(&self, endpoint: Endpoint) -> Arc<Node> {
-        self.routes.write().node(&endpoint, &self.shared).clone()
+        self.routes.write().node(&endpoint, self).clone()
+    }
+
+    /// The homes of a node that a redirection has led to, by its own account.
+    pub fn homes_at(&self, link: &mut Link, deadline: Moment) -> Result<Vec<u16>> {
+        Ok(self.homes(&cluster::own_slots(link, deadline)?))
+    }
+
+    /// Asks the sentinels anew whether `node` is the primary, with no successor on the way.
+    fn vouch_for(&self, node: &Node, deadline: Moment) -> Result<()> {
+        let now = Moment::now();
+        let mut freshness = self.freshness.lock();
+        let _ = self.bell.try_send(());
+        self.discovered.wait_while_for(&mut freshness, |it| it.as_of < now, deadline - now);
+        if freshness.vouched_as_of >= now && node.home().is_some() {
+            return Ok(());
+        }
+        Err(Error::Unavailable(format!(
+            "not every replica of {} acknowledged, and a failover is under way or no majority of \
+             sentinels answers",
+            node.endpoint
+        )))
     }
 
     /// Has the next call wait for a new look at the topology.
@@ -160,11 +197,18 @@ impl Topology {
                 let freshness = self.freshness.lock();
                 freshness.suspected_at > freshness.as_of
             };
-            match discovery.discover(PATIENCE, is_suspect) {
+            let shards = discovery.discover(PATIENCE, is_suspect);
+            let is_vouched = shards.iter().flatten().any(|shard| shard.is_vouched);
+            match shards {
                 Ok(shards) => self.apply(shards),
                 Err(error) => tracing::debug!(%error, "keeping the last known primaries"),
             }
-            self.freshness.lock().as_of = began;
+            let mut freshness = self.freshness.lock();
+            freshness.as_of = began;
+            if is_vouched {
+                freshness.vouched_as_of = began;
+            }
+            drop(freshness);
             self.discovered.notify_all();
             std::thread::sleep(BREATHER);
         }
@@ -178,13 +222,14 @@ impl Topology {
         let ranges =
             shards.iter().flat_map(|shard| shard.slots.iter().map(move |slots| (slots, shard)));
         let mut ranges: Vec<_> = ranges
-            .map(|(slots, shard)| (slots.clone(), routes.node(&shard.primary, &self.shared).index))
+            .map(|(slots, shard)| (slots.clone(), routes.node(&shard.primary, self).index))
             .collect();
         ranges.sort_unstable_by_key(|(slots, _)| *slots.start());
         for node in &routes.nodes {
-            let shard = shards.iter().find(|shard| shard.primary == node.endpoint);
-            let homes = shard.map(|shard| self.homes(shard)).unwrap_or_default();
-            node.assign(homes, shard.and_then(|shard| shard.replicas));
+            match shards.iter().find(|shard| shard.primary == node.endpoint) {
+                Some(shard) => node.assign(self.homes(&shard.slots), shard.replicas, shard.in_step),
+                None => node.depose(),
+            }
         }
         let is_gone = |old: &Shard| shards.iter().all(|shard| shard.primary != old.primary);
         let has_failed_over = routes.shards.iter().any(is_gone);
@@ -202,14 +247,14 @@ impl Topology {
         }
     }
 
-    fn homes(&self, shard: &Shard) -> Vec<u16> {
+    fn homes(&self, served: &[RangeInclusive<u16>]) -> Vec<u16> {
         match self.shared.keys.only_slot() {
-            Some(slot) if shard.slots.iter().any(|slots| slots.contains(&slot)) => vec![slot],
+            Some(slot) if served.iter().any(|slots| slots.contains(&slot)) => vec![slot],
             Some(_) => Vec::new(),
             None => {
                 // Resharding takes the lowest slots first.
-                let last = shard.slots.last().map(|slots| *slots.end());
-                last.into_iter().chain(shard.slots.first().map(|slots| *slots.start())).collect()
+                let last = served.last().map(|slots| *slots.end());
+                last.into_iter().chain(served.first().map(|slots| *slots.start())).collect()
             }
         }
     }
@@ -221,11 +266,12 @@ impl Routes {
         self.ranges.get(at).filter(|(slots, _)| slots.contains(&slot)).map(|&(_, index)| index)
     }
 
-    fn node(&mut self, endpoint: &Endpoint, shared: &Arc<Shared>) -> &Arc<Node> {
+    fn node(&mut self, endpoint: &Endpoint, topology: &Topology) -> &Arc<Node> {
         let known = self.nodes.iter().position(|node| node.endpoint == *endpoint);
         let index = known.unwrap_or(self.nodes.len());
         if known.is_none() {
-            self.nodes.push(Arc::new(Node::new(endpoint.clone(), index, shared.clone())));
+            let (shared, topology) = (topology.shared.clone(), topology.this.clone());
+            self.nodes.push(Arc::new(Node::new(endpoint.clone(), index, shared, topology)));
         }
         &self.nodes[index]
     }

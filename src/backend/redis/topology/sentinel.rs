@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::ProtocolVersion;
 
-use super::{Discovery, Shard};
+use super::{Discovery, Shard, lacks_right};
 use crate::backend::redis::failure::unexpected;
 use crate::backend::redis::link::{Link, spawn, too_late};
 use crate::backend::redis::target::{Dialer, Endpoint};
@@ -15,9 +16,17 @@ use crate::clock::Moment;
 use crate::error::{Error, Result};
 
 /// How long the other sentinels get once one has answered.
-const STRAGGLERS: Duration = Duration::from_millis(100);
+const STRAGGLERS: Duration = Duration::from_millis(250);
+
+/// A replica that has left a sentinel's ping unanswered for this long does not keep up.
+const SLOW_PING_MILLIS: u64 = 500;
 
 pub(super) struct Sentinels {
+    service: String,
+    dialer: Dialer,
+    /// From the URL. They stay, since the addresses behind them may change.
+    seeds: HashSet<Endpoint>,
+    /// The seeds and their peers: only the one that runs a failover knows of it at once.
     sentinels: Vec<Arc<Sentinel>>,
     epoch: u64,
 }
@@ -28,42 +37,88 @@ struct Sentinel {
     dialer: Dialer,
     /// Locked while it is being asked.
     link: Mutex<Option<Link>>,
+    /// Whether it missed its last turn, so that a majority does not wait for it.
+    is_silent: AtomicBool,
 }
 
 /// What one sentinel believes.
 struct View {
+    id: String,
     /// Rises with each failover.
     epoch: u64,
     primary: Endpoint,
-    /// Every node of the service, and whether it is down.
-    nodes: HashMap<Endpoint, bool>,
+    nodes: HashMap<Endpoint, Health>,
+    /// The other sentinels, by id.
+    peers: HashMap<String, Endpoint>,
+}
+
+struct Health {
+    is_down: bool,
+    is_in_step: bool,
+    is_promoted: bool,
 }
 
 type Fields = HashMap<String, String>;
 
+/// Whether `count` is a majority of all sentinels, those that did not answer included.
+fn is_majority(count: usize, views: &[View]) -> bool {
+    2 * count > views.iter().map(|view| view.peers.len() + 1).max().unwrap_or(0)
+}
+
 impl Sentinels {
-    pub fn new(endpoints: Vec<Endpoint>, service: String, dialer: Dialer) -> Self {
-        // One that is listed twice must not vote twice.
-        let endpoints: HashSet<_> = endpoints.into_iter().collect();
-        let sentinel = |endpoint| {
-            let (service, dialer) = (service.clone(), dialer.clone());
-            Arc::new(Sentinel { endpoint, service, dialer, link: Mutex::default() })
-        };
-        Self { sentinels: endpoints.into_iter().map(sentinel).collect(), epoch: 0 }
+    pub fn new(seeds: Vec<Endpoint>, service: String, dialer: Dialer) -> Self {
+        let seeds = seeds.into_iter().collect();
+        let mut sentinels = Self { service, dialer, seeds, sentinels: Vec::new(), epoch: 0 };
+        sentinels.meet_peers(&[]);
+        sentinels
+    }
+
+    /// Keeps the seeds and the peers that `views` list. Returns whether any is new.
+    fn meet_peers(&mut self, views: &[View]) -> bool {
+        let peers = || views.iter().flat_map(|view| &view.peers);
+        let is_listed = |endpoint: &Endpoint| peers().any(|(_, peer)| peer == endpoint);
+        self.sentinels.retain(|it| {
+            self.seeds.contains(&it.endpoint)
+                || is_listed(&it.endpoint)
+                || !it.is_silent.load(Relaxed)
+        });
+        let known = self.sentinels.len();
+        let unheard = peers().filter(|(id, _)| views.iter().all(|view| view.id != **id));
+        for endpoint in self.seeds.iter().chain(unheard.map(|(_, endpoint)| endpoint)) {
+            if self.sentinels.iter().all(|sentinel| sentinel.endpoint != *endpoint) {
+                self.sentinels.push(Arc::new(Sentinel {
+                    endpoint: endpoint.clone(),
+                    service: self.service.clone(),
+                    dialer: self.dialer.clone(),
+                    link: Mutex::default(),
+                    is_silent: AtomicBool::new(false),
+                }));
+            }
+        }
+        self.sentinels.len() > known
     }
 
     fn views(&self, patience: Duration) -> Result<Vec<View>> {
         let mut deadline = Moment::after(patience);
         let (sender, answers) = crossbeam_channel::unbounded();
+        let mut awaited = 0;
         for sentinel in self.sentinels.iter().filter(|sentinel| !sentinel.link.is_locked()) {
+            let is_awaited = !sentinel.is_silent.swap(true, Relaxed);
+            awaited += usize::from(is_awaited);
             let (sentinel, sender) = (sentinel.clone(), sender.clone());
-            spawn("distmutex-sentinel", move || drop(sender.send(sentinel.view(deadline))))?;
+            let ask = move || drop(sender.send((is_awaited, sentinel.view(deadline))));
+            spawn("distmutex-sentinel", ask)?;
         }
         drop(sender);
 
-        let (mut views, mut failure) = (Vec::new(), too_late(&self.sentinels[0].endpoint));
-        while let Ok(answer) = answers.recv_timeout(deadline.remaining()) {
+        let (mut views, mut failure) = (Vec::<View>::new(), too_late(&self.sentinels[0].endpoint));
+        while (awaited > 0 || !is_majority(views.len(), &views))
+            && let Ok((was_awaited, answer)) = answers.recv_timeout(deadline.remaining())
+        {
+            awaited -= usize::from(was_awaited);
             match answer {
+                // One that has two addresses must not vote twice.
+                Ok(view) if views.iter().any(|other| other.id == view.id) => {}
                 Ok(view) => {
                     views.push(view);
                     deadline = deadline.min(Moment::after(STRAGGLERS));
@@ -79,22 +134,49 @@ impl Sentinels {
 
 impl Discovery for Sentinels {
     fn discover(&mut self, patience: Duration, _is_suspect: bool) -> Result<Vec<Shard>> {
-        let views = self.views(patience)?;
+        let mut views = self.views(patience)?;
+        if self.meet_peers(&views) {
+            views = self.views(patience)?;
+        }
         let newest = views.iter().max_by_key(|view| view.epoch).expect("there is a view");
-        if newest.epoch < self.epoch && views.len() < self.sentinels.len() {
+        // If all are behind, the service has been set up anew.
+        if newest.epoch < self.epoch && views.len() <= newest.peers.len() {
             return Err(Error::Unavailable("only sentinels that are behind have answered".into()));
         }
         self.epoch = newest.epoch;
 
         // A primary that was cut off would also call its replicas gone, so it is not asked.
-        let is_down = |node: &Endpoint| {
-            let votes = views.iter().filter(|view| view.nodes.get(node) == Some(&true));
-            2 * votes.count() > self.sentinels.len()
+        let votes = |node: &Endpoint, finds: fn(&Health) -> bool| {
+            views.iter().filter(|view| view.nodes.get(node).is_some_and(finds)).count()
         };
-        let nodes: HashSet<_> = views.iter().flat_map(|view| view.nodes.keys()).collect();
-        let replicas = nodes.into_iter().filter(|node| **node != newest.primary && !is_down(node));
-        Ok(vec![Shard::whole(newest.primary.clone(), Some(replicas.count() as u32))])
+        let mut others: HashSet<_> = views.iter().flat_map(|view| view.nodes.keys()).collect();
+        others.remove(&newest.primary);
+        let is_promoting = others.iter().any(|node| votes(node, |it| it.is_promoted) > 0);
+        others.retain(|node| !is_majority(votes(node, |it| it.is_down), &views));
+        let in_step = others.iter().filter(|node| votes(node, |it| it.is_in_step) > 0);
+        Ok(vec![Shard {
+            replicas: Some(others.len() as u32),
+            in_step: Some(in_step.count() as u32),
+            is_vouched: !is_promoting && is_majority(views.len(), &views),
+            ..Shard::whole(newest.primary.clone())
+        }])
     }
+}
+
+fn endpoint(fields: &Fields) -> Option<Endpoint> {
+    Some(Endpoint::Tcp(fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?))
+}
+
+fn health(fields: &Fields) -> Option<Health> {
+    let flags = fields.get("flags")?;
+    let unanswered_for = fields.get("last-ping-sent").and_then(|millis| millis.parse().ok());
+    Some(Health {
+        is_down: flags.contains("s_down"),
+        is_in_step: !flags.contains("disconnected")
+            && fields.get("master-link-status").is_some_and(|status| status == "ok")
+            && unanswered_for < Some(SLOW_PING_MILLIS),
+        is_promoted: flags.contains("promoted"),
+    })
 }
 
 impl Sentinel {
@@ -104,6 +186,7 @@ impl Sentinel {
         let view = kept.take().map_or_else(open, Ok).and_then(|mut link| {
             let view = self.ask(&mut link, deadline)?;
             *kept = Some(link);
+            self.is_silent.store(false, Relaxed);
             Ok(view)
         });
         view.map_err(|error| self.explain(error))
@@ -112,23 +195,28 @@ impl Sentinel {
     fn ask(&self, link: &mut Link, deadline: Moment) -> Result<View> {
         let mut questions = redis::pipe();
         // During a failover only the last one knows the new primary.
-        for question in ["MASTER", "REPLICAS", "GET-MASTER-ADDR-BY-NAME"] {
+        for question in ["MASTER", "REPLICAS", "SENTINELS", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(question).arg(&self.service);
         }
-        link.send(&questions.get_packed_pipeline(), deadline)?;
+        link.send(&questions.cmd("SENTINEL").arg("MYID").get_packed_pipeline(), deadline)?;
         let service: Fields = link.receive(deadline).and_then(|answer| link.parse(answer))?;
         let replicas: Vec<Fields> = link.receive(deadline).and_then(|answer| link.parse(answer))?;
+        let peers: Vec<Fields> = link.receive(deadline).and_then(|answer| link.parse(answer))?;
         let (host, port) = link.receive(deadline).and_then(|answer| link.parse(answer))?;
+        let id = link.receive(deadline).and_then(|answer| link.parse(answer))?;
 
-        let node = |fields: &Fields| {
-            let endpoint =
-                Endpoint::Tcp(fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?);
-            Some((endpoint, fields.get("flags")?.contains("s_down")))
+        let node = |fields| endpoint(fields).zip(health(fields));
+        let peer = |fields: &Fields| fields.get("runid").cloned().zip(endpoint(fields));
+        let view = || {
+            Some(View {
+                id,
+                epoch: service.get("config-epoch")?.parse().ok()?,
+                primary: Endpoint::Tcp(host, port),
+                nodes: replicas.iter().chain([&service]).map(node).collect::<Option<_>>()?,
+                peers: peers.iter().map(peer).collect::<Option<_>>()?,
+            })
         };
-        let epoch = service.get("config-epoch").and_then(|epoch| epoch.parse().ok());
-        let nodes = replicas.iter().chain([&service]).map(node).collect::<Option<_>>();
-        let (epoch, nodes) = epoch.zip(nodes).ok_or_else(|| unexpected("a sentinel's fields"))?;
-        Ok(View { epoch, primary: Endpoint::Tcp(host, port), nodes })
+        view().ok_or_else(|| unexpected("a sentinel's fields"))
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -140,6 +228,10 @@ impl Sentinel {
             Error::Backend(text) if text.contains("unknown command") => {
                 Error::Unsuitable(format!("{endpoint} is not a sentinel; use redis://{endpoint}"))
             }
+            Error::Denied(text) if lacks_right(&text) => Error::Denied(format!(
+                "the sentinel {endpoint} refused a SENTINEL command; grant its user those of \
+                 docs/replication.md"
+            )),
             Error::Denied(text) if !text.contains("TLS") => Error::Denied(format!(
                 "the sentinel {endpoint} refused this client; give the sentinels' own password with \
                  `sentinel_credentials`, or in the URL as ?sentinel_password="
