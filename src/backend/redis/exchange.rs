@@ -10,6 +10,7 @@ use super::keys::Keys;
 use super::link::too_late;
 use super::node::{Greeted, Node};
 use super::target::Endpoint;
+use super::topology::Tenure;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 
@@ -51,6 +52,7 @@ pub(super) struct Exchange {
     /// How many names each script has.
     scripts: Vec<usize>,
     needs_acks: bool,
+    tenure: Option<Tenure>,
     awaited_acks: u32,
     recounts: bool,
 }
@@ -94,6 +96,7 @@ impl Exchange {
 
         let needs_acks = calls.iter().any(|call| call.needs_acks);
         let awaited_acks = if needs_acks { node.acks_needed() } else { 0 };
+        let tenure = Tenure::ask(node, awaited_acks, &mut packed);
         if awaited_acks > 0 {
             // Half, to leave time for undoing. A timeout of zero would mean none.
             let timeout = (deadline - sent_at).as_millis() as u64 / 2 + 1;
@@ -105,7 +108,7 @@ impl Exchange {
         }
         greeted.link.send(&packed, deadline).map_err(|error| broken(node, error))?;
         let route = route.clone();
-        Ok(Self { route, greeted, sent_at, scripts, needs_acks, awaited_acks, recounts })
+        Ok(Self { route, greeted, sent_at, scripts, needs_acks, tenure, awaited_acks, recounts })
     }
 
     /// An outcome for each call, in order.
@@ -149,6 +152,9 @@ impl Exchange {
                 link.receive(deadline)?;
             }
             replies.push(link.receive(deadline)?);
+        }
+        if let Some(tenure) = &self.tenure {
+            tenure.check(node, link, deadline)?;
         }
         let mut acks = Ok(0);
         if self.awaited_acks > 0 {
