@@ -1,0 +1,14 @@
+//! Redis with replicas, behind Sentinel and as a cluster, through the faults of real servers.
+
+#[macro_use]
+mod frame;
+
+mod access;
+mod acknowledgement;
+mod failover;
+mod input;
+mod load;
+mod migration;
+mod outages;
+mod sharding;
+mod switchover;
