@@ -1,8 +1,13 @@
-//! The in-process primitives under the raw lock.
+//! The in-process primitives under the raw lock and the watchdog.
+//!
+//! They block through this module alone, so that `tests/interleavings` can put its own in its place.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
+pub(crate) use std::thread::sleep;
+use std::{io, thread};
 
+pub(crate) use crossbeam_channel::{Receiver, Sender, bounded};
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::clock::Moment;
@@ -14,6 +19,10 @@ pub(crate) fn wait<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, deadline
     } else {
         condvar.wait_for(guard, deadline.remaining());
     }
+}
+
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(run).map(drop)
 }
 
 /// A number for the calling thread that no other thread of this process ever has.

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::grant::{Grant, Ledger};
 use crate::lease::Term;
 use crate::settings::{IO_TIMEOUT, OUTAGE_LIMIT};
+use crate::sync;
 
 const RETRY: Duration = Duration::from_millis(25);
 
@@ -32,7 +33,7 @@ pub(crate) fn retry<T>(deadline: Moment, mut call: impl FnMut(Moment) -> Result<
     loop {
         match call(deadline.min(Moment::after(IO_TIMEOUT))) {
             Err(error) if error.is_transient() && deadline.remaining() > pause + RETRY => {
-                std::thread::sleep(std::mem::replace(&mut pause, RETRY));
+                sync::sleep(std::mem::replace(&mut pause, RETRY));
             }
             outcome => return outcome,
         }

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,6 +11,7 @@ use super::format::{decode, encode};
 use super::{BorrowCell, Health, Loan, Source};
 use crate::error::{Error, Result};
 use crate::raw::{Hold, HoldValue};
+use crate::sync::Mutex;
 
 /// A handle's side of a shared value.
 pub(crate) struct Shared {

@@ -1,10 +1,7 @@
 //! The thread that works through one server's schedule.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
-
-use crossbeam_channel::{Receiver, Sender};
 
 use super::Watchdog;
 use super::schedule::PendingRelease;
@@ -14,6 +11,7 @@ use crate::error::Error;
 use crate::grant::Grant;
 use crate::lease::Duty;
 use crate::settings::IO_TIMEOUT;
+use crate::sync::{self, Receiver, Sender};
 
 /// Short enough to take a lock back early in a restarted server's grace.
 const RETRY: Duration = Duration::from_millis(50);
@@ -24,10 +22,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 impl Watchdog {
     /// If no thread can be had, the next grant tries again, and until then leases lapse safely.
     pub(super) fn spawn_lane(self: &Arc<Self>, index: usize) -> Option<Sender<()>> {
-        let (bell, rung) = crossbeam_channel::bounded(1);
+        let (bell, rung) = sync::bounded(1);
         let watchdog = self.clone();
-        let builder = thread::Builder::new().name("distmutex-watchdog".into());
-        let spawned = builder.spawn(move || watchdog.run_lane(index, &rung));
+        let spawned = sync::spawn("distmutex-watchdog", move || watchdog.run_lane(index, &rung));
         spawned.inspect_err(|error| tracing::error!(%error, "cannot start the watchdog")).ok()?;
         Some(bell)
     }

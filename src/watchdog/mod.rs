@@ -5,14 +5,12 @@ mod schedule;
 
 use std::sync::Arc;
 
-use crossbeam_channel::Sender;
-use parking_lot::{Condvar, Mutex};
-
 use crate::backend::{Backend, Context, Ticket};
 use crate::clock::Moment;
 use crate::grant::{Filing, Grant};
 use crate::lease::Duty;
 use crate::settings::IO_TIMEOUT;
+use crate::sync::{self, Condvar, Mutex, Sender};
 
 use schedule::{PendingRelease, Schedule};
 
@@ -98,8 +96,9 @@ impl Watchdog {
     /// Waits for the pending releases, and returns how many are left at `deadline`.
     pub fn flush(&self, deadline: Moment) -> usize {
         let mut state = self.state.lock();
-        let is_busy = |state: &mut State| state.unfinished > 0;
-        self.release_ended.wait_while_for(&mut state, is_busy, deadline.remaining());
+        while state.unfinished > 0 && !deadline.has_passed() {
+            sync::wait(&self.release_ended, &mut state, deadline);
+        }
         state.unfinished
     }
 
@@ -111,7 +110,10 @@ impl Watchdog {
         for bell in state.lanes.iter().filter_map(|lane| lane.bell.as_ref()) {
             let _ = bell.try_send(());
         }
-        self.release_ended.wait_while_for(&mut state, |state| state.untried > 0, IO_TIMEOUT);
+        let deadline = Moment::after(IO_TIMEOUT);
+        while state.untried > 0 && !deadline.has_passed() {
+            sync::wait(&self.release_ended, &mut state, deadline);
+        }
     }
 
     fn refile_all(self: &Arc<Self>) {

@@ -1,15 +1,7 @@
-//! The clock that leases and deadlines are counted on.
+//! Arithmetic on points in time.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
-
-use nix::time::{ClockId, clock_gettime};
-
-// `Instant` stands still while a Linux machine is suspended, and the server's lease does not.
-#[cfg(any(target_os = "linux", target_os = "android"))]
-const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
-#[cfg(not(any(target_os = "linux", target_os = "android")))]
-const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
 /// A point on a monotonic clock that runs during suspend. Its arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,11 +10,6 @@ pub(crate) struct Moment(u64);
 impl Moment {
     pub const START: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
-
-    pub fn now() -> Self {
-        let time = clock_gettime(CLOCK).expect("the kernel has a monotonic clock");
-        Self::START + Duration::from(time)
-    }
 
     pub fn after(duration: Duration) -> Self {
         Self::now() + duration
