@@ -87,10 +87,10 @@ impl Client {
     ///
     /// The first error of [`Claim::unlock`]. The other claims are unlocked all the same.
     pub fn unlock_many<T>(&self, claims: impl IntoIterator<Item = Claim<T>>) -> Result<(), Error> {
-        // Collected first, so that a panic of the iterator drops whole claims.
-        let claims: Vec<_> = claims.into_iter().collect();
-        let holds = claims.into_iter().map(|claim| claim.guard.into_entry().into_hold());
-        raw::release_many(&self.core, &holds.collect::<Vec<_>>())
+        // Collected first, so that all are unlocked if the iterator or the data's drop panics.
+        let entries: Vec<_> = claims.into_iter().map(|claim| claim.guard.into_entry()).collect();
+        let holds: Vec<_> = entries.into_iter().map(Entry::into_hold).collect();
+        raw::release_many(&self.core, &holds)
     }
 
     /// Waits until it has all the names, and returns their claims in the names' order. Sets that

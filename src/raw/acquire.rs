@@ -156,26 +156,33 @@ impl Slot {
                 state.line().ask_now();
             }
             if state.line().is_head(waiter) {
-                let should_ask = state.head_should_ask();
-                let line = state.line();
-                if should_ask && (line.ticket.is_none() || now >= line.ask_at) {
-                    self.ask(state, waiter, !is_overdue)?;
-                    continue;
+                // A place that was taken for another role or lease may not come up for a long time.
+                if let Some(unfit) = state.line().ticket.take_if(|ticket| !waiter.can_use(ticket)) {
+                    self.core.watchdog.release(unfit);
                 }
-                let warn_at = waiter.arrived.max(line.warned_at) + self.core.settings().warn_after;
-                if now >= warn_at {
-                    line.warned_at = now;
-                    MutexGuard::unlocked(state, || self.warn_of_long_wait(waiter));
-                    continue;
+                if state.head_should_ask() {
+                    let line = state.line();
+                    if line.ticket.is_none() || now >= line.ask_at {
+                        self.ask(state, waiter, !is_overdue)?;
+                        continue;
+                    }
+                    wake_at = wake_at.min(line.ask_at);
                 }
-                wake_at = wake_at.min(if should_ask { warn_at.min(line.ask_at) } else { warn_at });
+            }
+            // Not the head alone: a thread is not woken when it becomes the head.
+            let line = state.line();
+            let warn_at = waiter.arrived.max(line.warned_at) + self.core.settings().warn_after;
+            if now >= warn_at {
+                line.warned_at = now;
+                MutexGuard::unlocked(state, || self.warn_of_long_wait(waiter));
+                continue;
             }
             if !std::mem::replace(&mut has_slept, true) && tracing::enabled!(tracing::Level::DEBUG)
             {
                 MutexGuard::unlocked(state, || tracing::debug!(name = ?self.name, "waiting"));
                 continue;
             }
-            sync::wait(&waiter.woken, state, wake_at);
+            sync::wait(&waiter.woken, state, wake_at.min(warn_at));
         }
     }
 
@@ -218,11 +225,7 @@ impl Slot {
         waiter: &Arc<Waiter>,
         may_queue: bool,
     ) -> Result<()> {
-        let line = state.line();
-        if let Some(unfit) = line.ticket.take_if(|ticket| !waiter.can_use(ticket)) {
-            self.core.watchdog.release(unfit);
-        }
-        let queues = may_queue || line.ticket.is_some();
+        let queues = may_queue || state.line().ticket.is_some();
         let (ticket, asked_at) = self.begin_asking(state, waiter);
         let reply = MutexGuard::unlocked(state, || {
             let waker = queues.then(|| Arc::downgrade(self) as Weak<dyn Wake>);

@@ -12,6 +12,9 @@ use crate::error::{Error, Result};
 use crate::grant::{Grant, Ledger};
 use crate::settings::IO_TIMEOUT;
 
+const DISCARDED: Error =
+    Error::ValueAccess("the changes were not stored, because of a panic or a nested `discard`");
+
 /// A decoded shared value, as the raw lock sees it.
 pub(crate) trait HoldValue: Any + Send + Sync {
     /// The value's bytes, if they differ from what it began as. It does not panic.
@@ -122,15 +125,14 @@ impl Hold {
     }
 
     pub(super) fn reenter(&self, role: Role) -> Result<()> {
-        let held = self.grant.ticket.role;
+        let (held, depth) = (self.grant.ticket.role, self.depth());
         if role != held {
             role.check_kind(held, &self.slot.name)?;
-            if held == Role::Read {
-                return Err(Error::Deadlock(self.slot.name.to_string()));
-            }
+        }
+        if depth == 0 || (held == Role::Read && role != held) {
+            return Err(Error::Deadlock(self.slot.name.to_string()));
         }
         self.grant.check()?;
-        let depth = self.depth();
         self.set_depth(depth.checked_add(1).expect("fewer than 2^32 guards are leaked"));
         if self.grant.ticket.lease.is_renewed() {
             return Ok(());
@@ -149,7 +151,11 @@ impl Hold {
                 (false, _) => self.core().recount(&self.grant, false),
             };
         }
-        self.complete(self.end(), report)
+        self.complete(self.end(), report)?;
+        // From `unlock`, `Ok` would say that they are stored.
+        let has_discarded =
+            self.is_discarded.load(Ordering::Relaxed) && self.writable_value().is_some();
+        if has_discarded { Err(DISCARDED) } else { Ok(()) }
     }
 
     /// Ends the hold by deleting the shared value. The grant ends with it, so that no delayed
@@ -164,6 +170,8 @@ impl Hold {
 
     /// The part of the last guard's exit that needs no I/O.
     pub(super) fn end(&self) -> Ending {
+        // The user's `Serialize` must not re-enter: a guard that it kept would outlive the hold.
+        self.set_depth(0);
         let (wrote, change) = match self.changes() {
             Ok(change) => (Ok(change.is_some()), change),
             Err(error) => (Err(error), None),
@@ -178,10 +186,13 @@ impl Hold {
         Ending { wrote, remainder }
     }
 
+    fn writable_value(&self) -> Option<&dyn HoldValue> {
+        self.value.get().filter(|_| !self.grant.ticket.role.is_shared()).map(Box::as_ref)
+    }
+
     fn changes(&self) -> Result<Option<Stored>> {
-        let may_store =
-            !self.grant.ticket.role.is_shared() && !self.is_discarded.load(Ordering::Relaxed);
-        let Some(value) = self.value.get().filter(|_| may_store) else { return Ok(None) };
+        let is_kept = !self.is_discarded.load(Ordering::Relaxed);
+        let Some(value) = self.writable_value().filter(|_| is_kept) else { return Ok(None) };
         let Some(bytes) = value.changes()? else { return Ok(None) };
         let (size, limit) = (bytes.len(), self.core().backend.value_limit());
         if size > limit {

@@ -1,0 +1,70 @@
+//! The end of a hold, where the user's own code runs inside ours.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use distmutex::{DistMutex, Error};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::frame::{Site, panic_under};
+
+fn unlock_fails_if_a_nested_guard_dropped_the_changes(site: &Site) {
+    let lock = site.shared(&site.client(), 0);
+    let unlock_after = |nested: &dyn Fn()| {
+        let mut guard = lock.lock().unwrap();
+        *guard += 1;
+        guard.lend(nested);
+        guard.unlock()
+    };
+    assert_matches!(unlock_after(&|| panic_under(lock.lock())), Err(Error::ValueAccess(_)));
+    assert_matches!(unlock_after(&|| lock.lock().unwrap().discard()), Err(Error::ValueAccess(_)));
+    assert_eq!(site.stored::<u32>(), None);
+    assert!(site.is_free() && !lock.is_poisoned());
+}
+
+/// A guard taken there could be kept, and would outlive the hold.
+fn serializing_the_value_cannot_reenter_the_ending_hold(site: &Site) {
+    thread_local! {
+        static SAME_NAME: RefCell<Option<DistMutex>> = RefCell::default();
+        static OUTCOME: RefCell<Option<Result<(), Error>>> = RefCell::default();
+    }
+    #[derive(Deserialize)]
+    struct Relocking;
+    impl Serialize for Relocking {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            OUTCOME.set(SAME_NAME.take().map(|lock| lock.lock().map(drop)));
+            serializer.serialize_unit()
+        }
+    }
+    let client = site.client();
+    let lock = site.shared(&client, Relocking);
+    let guard = lock.lock().unwrap();
+    SAME_NAME.set(Some(DistMutex::exclusive(&client, &site.name)));
+    assert_eq!(guard.unlock(), Ok(()));
+    assert_eq!(OUTCOME.take(), Some(Err(Error::Deadlock(site.name.clone()))));
+    assert!(site.is_free());
+}
+
+fn unlock_many_frees_all_though_dropping_data_panics(site: &Site) {
+    struct Data {
+        panics: bool,
+    }
+    impl Drop for Data {
+        fn drop(&mut self) {
+            if self.panics {
+                resume_unwind(Box::new(()));
+            }
+        }
+    }
+    let client = site.client();
+    let claims = [("a", false), ("b", true), ("c", false)]
+        .map(|(name, panics)| DistMutex::local(&client, name, Data { panics }).claim().unwrap());
+    assert!(catch_unwind(AssertUnwindSafe(|| client.unlock_many(claims))).is_err());
+    assert_eq!(site.names_in_use(), [""; 0]);
+}
+
+cases!(Mutex on [file redis]: [
+    unlock_fails_if_a_nested_guard_dropped_the_changes,
+    serializing_the_value_cannot_reenter_the_ending_hold,
+    unlock_many_frees_all_though_dropping_data_panics,
+]);
