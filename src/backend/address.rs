@@ -39,7 +39,7 @@ impl Address {
             hosts.split(',').map(|host| with_host(host.trim())).collect::<Result<Vec<_>>>()?;
 
         let url = &urls[0];
-        if url.fragment().is_some() || (url.has_host() && url.path().contains('@')) {
+        if url.fragment().is_some() || (!authority.is_empty() && url.path().contains('@')) {
             return Err(invalid(format!("it has a stray # or @; {ESCAPE_HINT}")));
         }
         if urls.len() > 1 && !urls.iter().all(Url::has_host) {
@@ -85,4 +85,67 @@ fn bare(host: Host<&str>) -> String {
 fn decode(part: &str) -> Result<String> {
     let decoded = percent_decode_str(part).decode_utf8();
     Ok(decoded.map_err(|_| invalid("a percent escape in it is not UTF-8; write % as %25"))?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+    use super::*;
+
+    const SCHEMES: [&str; 5] = ["redis", "rediss", "redis+sentinel", "zookeeper", "file"];
+
+    /// Rich in the characters that mean something in a URL.
+    fn text(random: &mut Rng) -> String {
+        let length = random.usize(..6);
+        let mut character = || match random.u8(..4) {
+            0 => random.char(..),
+            _ => char::from(random.choice(*b":/?#@%,[]&=+\\. \t\n1a").unwrap()),
+        };
+        (0..length).map(|_| character()).collect()
+    }
+
+    #[test]
+    fn any_credentials_survive_percent_encoding() {
+        let random = &mut Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (user, password) = (text(random), text(random) + "!");
+            let [name, secret] =
+                [&user, &password].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
+            let url = format!("redis+sentinel://{name}:{secret}@a:1,[::1]/main?key={secret}");
+
+            let mut address = Address::parse(&url).unwrap();
+            assert_eq!(address.take("key").as_ref(), Some(&password));
+            let user = Some(user).filter(|user| !user.is_empty());
+            assert!(address.credentials == Some(Credentials { user, password }), "{url}");
+            assert_eq!(address.hosts, [("a".into(), Some(1)), ("::1".into(), None)]);
+            assert_eq!(address.path, "/main");
+        }
+    }
+
+    /// Hosts and paths go into later errors, so it must not end up there either.
+    #[test]
+    fn unescaped_password_is_refused_or_stays_a_password() {
+        let random = &mut Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let scheme = random.choice(SCHEMES).unwrap();
+            let user = random.choice(["", "user"]).unwrap();
+            let url = format!("{scheme}://{user}:{}sesame{}@host:1/0", text(random), text(random));
+            let address = Address::parse(&url)
+                .and_then(|address| address.check_no_options_left().map(|()| address));
+            let shown = address.map(|address| (address.scheme, address.hosts, address.path));
+            assert!(!format!("{shown:?}").contains("sesame"), "{url:?} gives {shown:?}");
+        }
+    }
+
+    #[test]
+    fn any_text_is_an_address_or_an_invalid_url() {
+        let random = &mut Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let scheme = random.choice(SCHEMES).filter(|_| random.bool()).unwrap_or_default();
+            let url = format!("{scheme}{}://{}{}", text(random), text(random), text(random));
+            assert!(matches!(Address::parse(&url), Ok(_) | Err(Error::InvalidUrl(_))), "{url:?}");
+        }
+    }
 }
