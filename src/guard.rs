@@ -1,7 +1,7 @@
 //! What every guard has in common: its share of a hold, poisoning, and its borrow of the data.
 
 use std::fmt;
-use std::panic::Location;
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
@@ -75,6 +75,12 @@ pub(crate) struct Guard<T> {
     loan: Loan<T>,
     pub entry: Entry,
 }
+
+// As in std, poisoning stands in for unwind safety.
+impl UnwindSafe for Entry {}
+impl RefUnwindSafe for Entry {}
+impl<T> UnwindSafe for Guard<T> {}
+impl<T> RefUnwindSafe for Guard<T> {}
 
 impl<T> Guard<T> {
     pub fn new(entry: Entry, cell: Arc<BorrowCell<T>>) -> Self {
@@ -176,6 +182,8 @@ macro_rules! guard_surface {
             /// - [`LeaseLost`](crate::Error::LeaseLost) if the lock was lost. Changes to a shared
             ///   value were not stored.
             /// - [`StoreUnknown`](crate::Error::StoreUnknown) if they may or may not have been.
+            /// - [`ValueAccess`](crate::Error::ValueAccess) if a panic under a nested guard, or its
+            ///   `discard`, has dropped them.
             /// - Any other error if they were not, or if the release failed. The release is then
             ///   repeated in the background.
             pub fn unlock(self) -> Result<(), $crate::Error> {

@@ -1,6 +1,7 @@
 //! A view of a lease for the threads that work under it.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -38,6 +39,10 @@ pub struct LeaseWatch {
     hold: Weak<Hold>,
     grant: Arc<Grant>,
 }
+
+// It only reads.
+impl UnwindSafe for LeaseWatch {}
+impl RefUnwindSafe for LeaseWatch {}
 
 impl LeaseWatch {
     pub(crate) fn new(hold: &Arc<Hold>) -> Self {
