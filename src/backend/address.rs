@@ -27,7 +27,7 @@ const ESCAPE_HINT: &str = "in a password or a path, write / ? # @ as %2F %3F %23
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self> {
-        let (scheme, rest) = (text.trim().split_once("://"))
+        let (scheme, rest) = (text.trim_start_matches('\u{feff}').trim().split_once("://"))
             .ok_or_else(|| invalid("it needs a scheme, as in redis://127.0.0.1:6379"))?;
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));

@@ -1,5 +1,8 @@
 //! The TLS settings that Redis and ZooKeeper share.
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
 use super::Address;
 use crate::error::{Error, Result};
 use crate::settings::{Settings, Tls};
@@ -28,5 +31,21 @@ pub(super) fn prepare(address: &mut Address, settings: &Settings) -> Result<Tls>
         _ => return Err(Error::InvalidSetting("tls_cert and tls_key go together".into())),
     };
     let chosen = settings.tls.clone();
-    Ok(Tls { roots: chosen.roots.or(roots), identity: chosen.identity.or(identity) })
+    let roots = chosen.roots.or(roots).map(|pem| certificates("the trusted roots", &pem));
+    let identity = chosen.identity.or(identity).map(|(chain, key)| {
+        Ok::<_, Error>((certificates("the client's chain", &chain)?, without_bom(&key)))
+    });
+    Ok(Tls { roots: roots.transpose()?, identity: identity.transpose()? })
+}
+
+/// A file without a certificate would show only later, as a peer that is not trusted.
+fn certificates(what: &str, pem: &[u8]) -> Result<Vec<u8>> {
+    let pem = without_bom(pem);
+    CertificateDer::from_pem_slice(&pem)
+        .map_err(|error| Error::InvalidSetting(format!("no PEM certificate in {what}: {error}")))?;
+    Ok(pem)
+}
+
+fn without_bom(pem: &[u8]) -> Vec<u8> {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem).to_vec()
 }

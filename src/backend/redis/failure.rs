@@ -4,6 +4,8 @@ use redis::{ErrorKind, RedisError, ServerError};
 
 use crate::error::Error;
 
+const GRANT_RIGHTS: &str = "grant the user the commands, keys and channels of docs/redis.md";
+
 /// An error, and what it leaves open about the request.
 #[derive(Clone)]
 pub(super) struct Failure {
@@ -34,9 +36,18 @@ impl From<Failure> for Error {
 
 pub(super) fn from_client(server: &dyn std::fmt::Display, error: RedisError) -> Error {
     let text = error.to_string();
-    if error.kind() == ErrorKind::AuthenticationFailed {
+    // The `redis` crate keeps only the text of a server's answer to AUTH or SELECT.
+    let says = |phrases: &[&str]| phrases.iter().any(|words| text.contains(words));
+    if says(&["max number of clients"]) {
+        Error::Unavailable(format!("{server} has no room for another client; raise maxclients"))
+    } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["Authentication required"])
+    {
         Error::Denied(format!("{server} refused the user name or password in the URL"))
-    } else if text.contains("ertificate") {
+    } else if error.kind() == ErrorKind::InvalidClientConfig {
+        Error::InvalidSetting(text)
+    } else if says(&["no permissions"]) {
+        Error::Denied(format!("{server}: {}; {GRANT_RIGHTS}", text.replace(char::is_control, " ")))
+    } else if says(&["ertificate", "UnknownCA", "DecryptError", "HandshakeFailure"]) {
         Error::Denied(format!(
             "TLS with {server} failed: {text}; give a private CA with `tls_roots` or tls_ca=, and \
              a client certificate with `tls_identity` or tls_cert= and tls_key="
@@ -68,9 +79,7 @@ pub(super) fn from_server(server: &dyn std::fmt::Display, error: &ServerError) -
     let error = if has("NOAUTH") || has("WRONGPASS") {
         Error::Denied(format!("{text}; put the right user name and password in the URL"))
     } else if has("NOPERM") || lacks_right.into_iter().any(|words| details.contains(words)) {
-        Error::Denied(format!(
-            "{text}; grant the user the commands, keys and channels of docs/redis.md"
-        ))
+        Error::Denied(format!("{text}; {GRANT_RIGHTS}"))
     } else if has("OOM") {
         Error::Backend(format!(
             "{text}; the server's memory is full: free some, or raise maxmemory"
