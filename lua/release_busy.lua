@@ -18,9 +18,7 @@ end
 ---@param has_queue boolean
 local function finish(index, id, tombstone, was_holder, is_shared_role, has_queue)
   local name = name_at(index)
-  if not was_holder then
-    dequeue(name, id)
-  elseif is_shared_role then
+  if was_holder and is_shared_role then
     drop_if_unshared(name.lock)
   end
   if tombstone ~= '' then
@@ -39,6 +37,13 @@ local function finish(index, id, tombstone, was_holder, is_shared_role, has_queu
   end
 end
 
+-- All leave their queues before any is served, or one entry could hand the lock to a later one.
+for _, entry in ipairs(unfinished) do
+  local index, id, tombstone, was_holder = unpack(entry)
+  if not was_holder or tombstone ~= '' then
+    dequeue(name_at(index), id)
+  end
+end
 for _, entry in ipairs(unfinished) do
   finish(unpack(entry))
 end

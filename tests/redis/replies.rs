@@ -1,9 +1,10 @@
 //! Requests and replies that are lost or late.
 
+use std::thread;
 use std::time::Duration;
 
-use distmutex::{DistMutex, DistSemaphore, Lease};
-use support::{Fault, operation, wait_until};
+use distmutex::{DistMutex, DistSemaphore, Error, Lease};
+use support::{Fault, Request, operation, wait_until};
 
 use crate::rig::{AGES, NAME, Rig, SOON, claim, claim_many, keys, names, waiter, within};
 
@@ -162,4 +163,66 @@ fn nested_lock_whose_reply_is_lost_counts_once() {
     let _inner = mutex.lock().unwrap();
     assert!(rule.has_fired());
     assert_eq!(crate::recipe::count(&rig.server), Some(2));
+}
+
+#[test]
+fn release_in_one_batch_with_a_withdrawal_does_not_hand_over_to_it() {
+    let rig = Rig::start();
+    let client = rig.client_with(|settings| settings.background_release(true));
+    let held = claim(&client);
+    // The watchdog is kept busy until it has both to send.
+    let stall = rig.proxy.on(operation("release"), Fault::HoldRequest);
+    drop(claim_many(&client, &names(1)));
+    stall.wait();
+    drop(held);
+    for _ in 0..2 {
+        rig.proxy.on(operation("release"), Fault::error("BUSY Redis is busy running a script."));
+    }
+    assert_outage!(DistMutex::new(&client, NAME).lock_timeout(Duration::from_millis(100)));
+    stall.release();
+    client.flush().unwrap();
+    assert!(!rig.is_held());
+}
+
+#[test]
+fn threads_that_share_scripts_get_their_own_answers_while_connections_break() {
+    const ROUNDS: usize = 100;
+    let rig = Rig::start();
+    let client = &rig.client();
+    let _held = claim(&rig.direct);
+    rig.server.run(&["SET", "data", "100"]);
+    let names = names(32);
+    for (script, fault) in [("acquire", Fault::DropReplyAndCut), ("release", Fault::Reset)] {
+        for nth in [20, 40, 80] {
+            let mut seen = 0;
+            let is_nth = move |request: &Request| {
+                seen += usize::from(operation(script)(request));
+                seen == nth
+            };
+            rig.proxy.on(is_nth, fault.clone());
+        }
+    }
+    thread::scope(|scope| {
+        for (step, name) in names.iter().enumerate() {
+            scope.spawn(move || {
+                let sum = DistMutex::shared(client, name, 0);
+                for round in 0..ROUNDS {
+                    let mut guard = sum.lock().unwrap();
+                    assert_eq!(*guard, round * step);
+                    *guard += step;
+                    guard.unlock().unwrap();
+                }
+            });
+        }
+        for _ in 0..ROUNDS {
+            assert_matches!(DistMutex::new(client, "data").lock(), Err(Error::NotALock(_)));
+            assert_matches!(
+                DistMutex::new(client, NAME).try_claim(),
+                Ok(None) | Err(Error::Unavailable(_))
+            );
+        }
+    });
+    assert!(rig.proxy.count(operation("acquire")) < ROUNDS * names.len(), "none was shared");
+    client.flush().unwrap();
+    assert_eq!(keys(&rig.server, "item-*"), [""; 0]);
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use distmutex::{Client, DistMutex, DistRwLock, DistSemaphore, Error, Lease, TryLockError};
-use support::{Fault, Proxy, Redis, operation, wait_until};
+use support::{Fault, Proxy, Redis, operation, subscription, wait_until};
 
 use crate::recipe;
 use crate::rig::{
@@ -221,6 +221,37 @@ fn holder_that_comes_after_the_grace_is_told_and_takes_nothing() {
     }
     assert_eq!(keys(&server, "item-*"), [""; 0]);
     assert_eq!(next.unlock(), Ok(()));
+}
+
+#[test]
+fn request_to_take_a_lock_back_that_arrives_after_the_grace_is_refused() {
+    let server = Redis::start();
+    let proxy = Proxy::start(server.port());
+    let held = claim(&Client::connect(proxy.url()).unwrap());
+    let late = proxy.on(operation("renew"), Fault::HoldRequest);
+    server.restart();
+    late.wait();
+    // The nested lock loads the script for the late request.
+    let between = DistMutex::new(&connect(&server).with_lease(Lease::fixed(AGES)), NAME);
+    drop((between.lock().unwrap(), between.lock().unwrap()));
+    late.deliver();
+    assert_eq!(held.watch_lease().sleep(SOON / 2), Err(Error::LeaseLost));
+}
+
+#[test]
+fn holder_that_may_not_subscribe_still_notices_a_restart() {
+    let server = Redis::start();
+    let proxy = Proxy::start(server.port());
+    let held = claim(&Client::connect(proxy.url()).unwrap());
+    let refusal = Fault::error("OOM command not allowed when used memory > 'maxmemory'.");
+    let refusals: Vec<_> = (0..500).map(|_| proxy.on(subscription(), refusal.clone())).collect();
+    proxy.cut_subscribers();
+    // By now the renewal that the broken connection called for is done.
+    refusals[4].wait();
+    server.restart();
+    let other = DistMutex::new(&connect(&server), NAME);
+    assert_busy!(other.try_lock());
+    assert_eq!(held.unlock(), Ok(()));
 }
 
 #[test]

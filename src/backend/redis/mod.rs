@@ -110,7 +110,8 @@ impl Redis {
             &self.router.shared,
             Moment::after(IO_TIMEOUT),
         ) {
-            Err(error) if !error.is_transient() => return Err(error),
+            // Redis 8 refuses to subscribe when its memory is full, and an operator must get in.
+            Err(error @ Error::Denied(_)) => return Err(error),
             _ => std::thread::sleep(grace_ends.remaining()),
         }
         Ok(())

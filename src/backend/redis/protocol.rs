@@ -36,7 +36,7 @@ const SHARED_BYTES: usize = 4096;
 // The bits of a ticket's note.
 /// The server may have a hold or a place for it.
 const ON_SERVER: u64 = 1;
-/// A request for it got no answer, and may still arrive.
+/// A request for it got no answer, and may still arrive; or a snapshot may have it in the queue.
 const STRAY_REQUEST: u64 = 2;
 /// A release of it may have run.
 const STRAY_RELEASE: u64 = 4;
@@ -81,6 +81,9 @@ impl Backend for Redis {
             let answer = answer?;
             if !parse::<bool>(answer.value)? {
                 return Err(Error::LeaseLost);
+            }
+            if answer.in_grace {
+                mark(renewal.ticket, STRAY_REQUEST);
             }
             answer.acked.map(|()| Confirmation { since: answer.sent_at, lasts: renewal.extension })
         })
