@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use crate::port::{host_list, loopback};
 use crate::process::{Daemon, daemon_controls};
-use crate::{Certificates, Port, wait_for};
+use crate::{Certificates, Port, Proxy, wait_for};
 
 /// ZooKeeper's jar brings in the others, but for a logger and a codec that TLS needs.
 const DEBIAN_CLASSPATH: &str = "/usr/share/java/zookeeper.jar:\
@@ -44,6 +44,8 @@ pub struct ZooKeeperBuilder {
     config: String,
     jvm_flags: Vec<String>,
     certificates: Option<Arc<Certificates>>,
+    snapshot: Option<Vec<u8>>,
+    is_severable: bool,
 }
 
 impl ZooKeeperBuilder {
@@ -67,6 +69,18 @@ impl ZooKeeperBuilder {
         self
     }
 
+    /// Begins with the tree in this snapshot file, in place of an empty one.
+    pub fn snapshot(mut self, file: Vec<u8>) -> Self {
+        self.snapshot = Some(file);
+        self
+    }
+
+    /// Has each member reach its leader through a proxy, for [`ZooKeeperNode::sever`].
+    pub fn severable(mut self) -> Self {
+        self.is_severable = true;
+        self
+    }
+
     /// Starts one server and waits until it serves.
     pub fn start(self) -> ZooKeeper {
         self.start_nodes(1)
@@ -78,14 +92,21 @@ impl ZooKeeperBuilder {
     }
 
     fn start_nodes(self, count: usize) -> ZooKeeper {
-        let nodes: Vec<_> = (0..count).map(|_| ZooKeeperNode::new(self.clone())).collect();
-        let mut members = String::new();
-        for (id, node) in (1..).zip(&nodes).filter(|_| count > 1) {
-            let [quorum, election] = node.peer_ports.each_ref().map(Port::number);
-            members += &format!("server.{id}=127.0.0.1:{quorum}:{election}\n");
-            node.daemon.folder.write(MYID, id.to_string());
-        }
-        for node in &nodes {
+        let mut nodes: Vec<_> = (0..count).map(|_| ZooKeeperNode::new(self.clone())).collect();
+        let ports = |node: &ZooKeeperNode| node.peer_ports.each_ref().map(Port::number);
+        let peers: Vec<_> = nodes.iter().map(ports).filter(|_| count > 1).collect();
+        for node in &mut nodes {
+            let mut members = String::new();
+            for (id, &[mut quorum, election]) in (1..).zip(&peers) {
+                if [quorum, election] == ports(node) {
+                    node.daemon.folder.write(MYID, id.to_string());
+                } else if self.is_severable {
+                    let uplink = Proxy::start_opaque(quorum);
+                    quorum = uplink.port();
+                    node.uplinks.push(uplink);
+                }
+                members += &format!("server.{id}=127.0.0.1:{quorum}:{election}\n");
+            }
             node.configure(&members);
             node.launch();
         }
@@ -149,6 +170,11 @@ impl ZooKeeper {
         let leads = |node: &&ZooKeeperNode| node.mode().is_some_and(|mode| mode != "follower");
         wait_for("a leader", || self.nodes.iter().find(leads))
     }
+
+    /// A member that follows the leader, once there is one.
+    pub fn follower(&self) -> &ZooKeeperNode {
+        wait_for("a follower", || self.nodes.iter().find(|node| node.is_follower()))
+    }
 }
 
 /// One ZooKeeper process.
@@ -157,6 +183,7 @@ pub struct ZooKeeperNode {
     port: Port,
     tls_port: Option<Port>,
     peer_ports: [Port; 2],
+    uplinks: Vec<Proxy>,
     settings: ZooKeeperBuilder,
 }
 
@@ -186,6 +213,22 @@ impl ZooKeeperNode {
         value.unwrap_or_else(|| panic!("no whole number {name} in:\n{report}"))
     }
 
+    /// Whether it serves clients, and believes that it has a leader.
+    pub fn is_follower(&self) -> bool {
+        self.mode().is_some_and(|mode| mode == "follower")
+    }
+
+    /// Lets nothing pass between this follower and its leader. Its clients still reach it.
+    pub fn sever(&self) {
+        assert!(self.settings.is_severable, "the ensemble is not severable");
+        self.uplinks.iter().for_each(Proxy::black_hole);
+    }
+
+    /// Undoes [`sever`](Self::sever).
+    pub fn rejoin(&self) {
+        self.uplinks.iter().for_each(Proxy::heal);
+    }
+
     daemon_controls!();
 
     /// Kills the server if it runs, and starts it again with its data. A lone server then serves;
@@ -205,12 +248,16 @@ impl ZooKeeperNode {
 
     fn new(settings: ZooKeeperBuilder) -> Self {
         let daemon = Daemon::new();
-        fs::create_dir(daemon.folder.join("data")).expect("create the data folder");
+        fs::create_dir_all(daemon.folder.join("data/version-2")).expect("create the data folder");
+        if let Some(snapshot) = &settings.snapshot {
+            daemon.folder.write("data/version-2/snapshot.0", snapshot);
+        }
         Self {
             daemon,
             port: Port::reserve(),
             tls_port: settings.certificates.is_some().then(Port::reserve),
             peer_ports: [Port::reserve(), Port::reserve()],
+            uplinks: Vec::new(),
             settings,
         }
     }

@@ -97,7 +97,7 @@ impl Link {
     }
 
     fn read_requests(&self, queue: &Sender<Packet>) {
-        let mut framing = None;
+        let mut framing = self.shared.is_opaque.load(SeqCst).then_some(Framing::Opaque);
         let mut unparsed = Vec::new();
         let mut swallowing = false;
         self.read_all(&self.client, |bytes, due| {

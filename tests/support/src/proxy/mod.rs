@@ -22,6 +22,7 @@ use rule::{Gate, Trap};
 #[derive(Default)]
 struct Shared {
     target: u16,
+    is_opaque: AtomicBool,
     refusing: AtomicBool,
     one_way_delay: Mutex<Duration>,
     network: Gate,
@@ -73,6 +74,14 @@ impl Proxy {
         let proxy =
             Self { shared: Arc::new(shared), acceptor: Mutex::default(), port: Port::reserve() };
         proxy.heal();
+        proxy
+    }
+
+    /// Starts a proxy that passes bytes on as they come and keeps none, for another protocol.
+    pub fn start_opaque(target: u16) -> Self {
+        let proxy = Self::start(target);
+        proxy.shared.is_opaque.store(true, SeqCst);
+        proxy.stop_recording();
         proxy
     }
 
