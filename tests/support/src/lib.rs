@@ -3,6 +3,7 @@
 //! Everything listens on loopback, stops when it is dropped or this process dies, and panics when
 //! it cannot do what it was asked. Servers and proxies take `&self`, so threads can share them.
 
+mod cargo;
 mod certificates;
 mod child;
 mod cluster;
@@ -14,6 +15,7 @@ mod sentinel;
 mod wait;
 mod zookeeper;
 
+pub use cargo::cargo;
 pub use certificates::Certificates;
 pub use child::{Child, Parent, Role};
 pub use cluster::{Cluster, Migration};
