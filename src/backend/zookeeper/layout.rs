@@ -94,3 +94,77 @@ impl Layout {
         node
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    /// Few and awkward, so that random names often come close to one another.
+    const PIECES: &[&str] = &[
+        "a",
+        "A",
+        "/",
+        ".",
+        "%",
+        "2F",
+        "2E",
+        "25",
+        "%2F",
+        " ",
+        "{",
+        "\0",
+        "\n",
+        "\u{7f}",
+        "\u{9f}",
+        "\u{a0}",
+        "库",
+        "\u{d7ff}",
+        "\u{e000}",
+        "\u{f8ff}",
+        "\u{f900}",
+        "\u{ffef}",
+        "\u{fff0}",
+        "🔒",
+        "zookeeper",
+        "distmutex",
+        ":",
+        "values",
+        "alarm",
+    ];
+
+    /// The server's rule, which is about UTF-16 units.
+    fn is_legal(node: &str) -> bool {
+        let is_refused =
+            |unit| matches!(unit, 0..=0x1f | 0x2f | 0x7f..=0x9f | 0xd800..=0xf8ff | 0xfff0..);
+        !matches!(node, "" | "." | "..") && !node.encode_utf16().any(is_refused)
+    }
+
+    #[test]
+    fn every_name_has_one_legal_child_of_the_root_to_itself() {
+        let mut random = fastrand::Rng::with_seed(0x5eed);
+        for (root, prefix) in [("", ""), ("/a/b", ""), ("/a", "."), ("", "zoo"), ("/a", "app/")] {
+            let layout = Layout::new(root, prefix).unwrap();
+            let mut owners = HashMap::new();
+            for _ in 0..10_000 {
+                let count = random.usize(1..=4);
+                let name: String = (0..count).map(|_| *random.choice(PIECES).unwrap()).collect();
+                let path = layout.lock(&name);
+                let node = path.strip_prefix(&format!("{root}/")).unwrap();
+                assert!(is_legal(node), "{name:?} at {path:?}");
+                assert!(!node.starts_with(RESERVED) && path != "/zookeeper", "{name:?}");
+                assert_eq!(layout.name_of(node).as_ref(), Some(&name));
+                assert_eq!(*owners.entry(path).or_insert(name.clone()), name);
+            }
+        }
+    }
+
+    #[test]
+    fn other_spellings_and_other_prefixes_name_no_lock() {
+        let layout = Layout::new("/locks", "app-").unwrap();
+        for node in ["app-%61", "app-a%2fb", "app-%", "app-%FF", "app-", "other-a"] {
+            assert_eq!(layout.name_of(node), None, "{node}");
+        }
+    }
+}

@@ -16,7 +16,8 @@
 //! - Any request to a server that has no ensemble.
 //!
 //! A client cannot learn the tick, but a server grants no session under two ticks unless its
-//! `minSessionTimeout` is lowered. So a quarter of the timeout stands in for half a tick.
+//! `minSessionTimeout` is lowered. So a quarter of the timeout stands in for half a tick. That
+//! also assumes a leader that pings on time, and no second hop through an observer's master.
 
 use std::collections::VecDeque;
 use std::time::Duration;
