@@ -36,7 +36,8 @@ fn every_attempt_on_a_frozen_server_fails_in_time_and_is_withdrawn() {
     let client = &rig.direct;
     rig.server.freeze();
     let unavailable = |error| TryLockError::Error(error);
-    let attempts: [(Duration, &(dyn Fn() -> Result<(), TryLockError> + Sync)); 8] = [
+    type Attempt<'a> = &'a (dyn Fn() -> Result<(), TryLockError> + Sync);
+    let attempts: [(Duration, Attempt); 8] = [
         (Duration::ZERO, &|| DistMutex::new(client, "item-a").try_lock().map(drop)),
         (TIMEOUT, &|| DistMutex::new(client, "item-b").lock_timeout(TIMEOUT).map(drop)),
         (Duration::ZERO, &|| DistRwLock::new(client, "item-c").try_read().map(drop)),

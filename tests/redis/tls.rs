@@ -109,7 +109,8 @@ fn wrong_scheme_for_the_port_fails_in_time() {
 #[test]
 fn pem_is_read_as_editors_and_tools_save_it() {
     let server = Redis::builder().mutual_tls().start();
-    let variants: [(&str, fn(&str) -> String); 7] = [
+    type Save = fn(&str) -> String;
+    let variants: [(&str, Save); 7] = [
         ("CRLF", |pem| pem.replace('\n', "\r\n")),
         ("no last newline", |pem| pem.trim_end().to_owned()),
         ("blank lines", |pem| format!("\n\n{pem}\n\n")),
