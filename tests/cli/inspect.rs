@@ -67,10 +67,10 @@ fn status_lists_a_hundred_thousand_locks_without_keys() {
     let (site, server) = Site::redis();
     let client = site.client().with_lease(Lease::fixed(Duration::from_secs(3600)));
     let names: Vec<_> = (0..100_000).map(|number| format!("item/{number:06}")).collect();
-    for batch in names.chunks(1000) {
-        // Releasing them would only take time.
-        std::mem::forget(client.try_claim_many(batch).unwrap());
-    }
+    // The server copies a real hold far sooner than a debug build takes that many.
+    let _held = DistMutex::new(&client, &names[0]).claim().unwrap();
+    let copy = "for n = 1, 99999 do redis.call('COPY', KEYS[1], ('item/%06d'):format(n)) end";
+    server.run(&["EVAL", copy, "1", &names[0]]);
     let table = site.call("status").exits(0);
     assert!(table.rows()[1..].iter().map(|row| row[0]).eq(&names));
     assert!(!server.query::<String>(&["INFO", "commandstats"]).contains("cmdstat_keys"));

@@ -1,13 +1,14 @@
 //! `run`: the command's family is gone before its lock is.
 
+use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 use distmutex::DistMutex;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use nix::sys::signal::kill;
+use nix::sys::signal::{kill, killpg};
 use support::{Proxy, wait_for, wait_until};
 
-use crate::frame::{MEMBERS, STUBBORN_FAMILY, Site, is_alive, parent_of};
+use crate::frame::{MEMBERS, Running, STUBBORN_FAMILY, Site, is_alive, parent_of};
 
 #[track_caller]
 fn assert_all_got_sigterm(site: &Site) {
@@ -103,6 +104,28 @@ fn killed_distmutex_takes_the_family_and_the_keeper_along() {
     let keeper = parent_of(family[0]);
     job.signal(SIGKILL);
     wait_until("their end", || !family.into_iter().chain([keeper]).any(is_alive));
+}
+
+#[test]
+fn killing_the_whole_job_reaches_those_that_left_its_group() {
+    let site = Site::files();
+    let job = Running::start(site.script("job", STUBBORN_FAMILY).process_group(0));
+    let family = site.family();
+    killpg(job.pid(), SIGKILL).unwrap();
+    wait_until("their end", || !family.into_iter().any(is_alive));
+}
+
+#[cfg(feature = "zookeeper")]
+#[test]
+fn session_shorter_than_the_lease_sets_the_deadline() {
+    let server = support::ZooKeeper::builder().config("maxSessionTimeout=6000").start();
+    let site = Site::at(server.url("locks"));
+    let job = site.start("--lease 1h job", STUBBORN_FAMILY);
+    let family = site.family();
+    job.signal(SIGSTOP);
+    let _next = DistMutex::new(&site.client(), "job").claim().unwrap();
+    assert_eq!(family.map(is_alive), [false; 3]);
+    assert_all_got_sigterm(&site);
 }
 
 #[test]

@@ -63,6 +63,13 @@ fn status_of_the_command_is_passed_on() {
 }
 
 #[test]
+fn status_is_passed_on_under_a_caller_that_ignores_sigchld() {
+    let site = Site::files();
+    let words = ["--ignore-signal=CHLD", BINARY, "run", "job", "--", "sh", "-c", "exit 3"];
+    Running::start(site.program("env").args(words)).finish().exits(3);
+}
+
+#[test]
 fn busy_lock_gives_the_conflict_status_and_leaves_no_waiter() {
     let (site, _server) = Site::redis();
     let client = site.client();

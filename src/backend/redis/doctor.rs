@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use redis::{InfoDict, ProtocolVersion};
 
 use super::Redis;
-use super::node::Node;
+use super::node::{Node, is_too_old, version_in};
 use crate::clock::Moment;
 use crate::doctor::Finding;
 use crate::error::Result;
@@ -69,13 +69,17 @@ impl Info {
         self.0.get(field).unwrap_or_default()
     }
 
-    /// `connect` judges it.
     fn version(&self, node: &Node) -> Finding {
         let product = match self.text("valkey_version").as_str() {
             "" => format!("Redis {}", self.text("redis_version")),
             version => format!("Valkey {version}"),
         };
-        Finding::ok("version", format!("{} answers as {product}", node.endpoint))
+        let fact = format!("{} is {product}", node.endpoint);
+        if is_too_old(&version_in(&self.0)) {
+            Finding::fault("version", fact, "upgrade the server")
+        } else {
+            Finding::ok("version", fact)
+        }
     }
 
     fn eviction(&self, is_allowed: bool) -> Finding {
@@ -103,8 +107,7 @@ impl Info {
             let advice = "check the server's disk and log: it may refuse all writes meanwhile";
             return Finding::warning(TOPIC, "the last write to disk failed", advice);
         }
-        let advice = "if you keep shared values, set appendonly yes and appendfsync always; \
-                      live holders take their locks back after a restart";
+        let advice = "if you keep shared values, set appendonly yes and appendfsync always";
         let risk = match (self.number("aof_enabled"), sync) {
             (0, _) => "appendonly is off, so a restart loses what no snapshot has".into(),
             (_, Some("always")) => return Finding::ok(TOPIC, "every write is synced to disk"),

@@ -57,6 +57,15 @@ pub(super) struct Greeted {
     pub is_sharded: bool,
 }
 
+pub(super) fn version_in(info: &InfoDict) -> Vec<u32> {
+    let version: String = info.get("redis_version").unwrap_or_default();
+    version.split('.').flat_map(str::parse).collect()
+}
+
+pub(super) fn is_too_old(version: &[u32]) -> bool {
+    version < [6, 2].as_slice()
+}
+
 impl Node {
     pub fn new(
         endpoint: Endpoint,
@@ -157,7 +166,7 @@ impl Node {
         let mut link = self.open(ProtocolVersion::RESP2, deadline)?;
         let info: InfoDict = link.query(&redis::cmd("INFO"), deadline)?;
         let field = |name: &str| info.get::<String>(name).unwrap_or_default();
-        let version: Vec<u32> = field("redis_version").split('.').flat_map(str::parse).collect();
+        let version = version_in(&info);
         self.check(&version, &field)?;
         self.recount(&info);
 
@@ -188,7 +197,7 @@ impl Node {
         let policy = field("maxmemory_policy");
         let may_evict = !["", "0"].contains(&&*field("maxmemory")) && policy != "noeviction";
         let was_admitted = self.state.lock().run.is_some();
-        let fault = if version < [6, 2].as_slice() {
+        let fault = if is_too_old(version) {
             format!("{server} is Redis {:?}; 6.2 or later is needed", field("redis_version"))
         } else if [field("redis_mode"), field("server_mode")].contains(&"sentinel".into()) {
             format!("{server} is a sentinel; use redis+sentinel://{server}/<service>")

@@ -3,14 +3,16 @@
 //! A helper's arguments are its role, its own words, `--` and the command.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{CStr, CString, NulError, OsStr, OsString};
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
 use super::{keeper, launcher};
 use crate::exit::{Failure, Outcome};
@@ -19,7 +21,7 @@ pub const KEEPER: &str = "--as-keeper";
 pub const LAUNCHER: &str = "--as-launcher";
 
 /// Not `distmutex`, so that killing by that name leaves the keeper to do its work.
-const PROCESS_NAME: &std::ffi::CStr = c"lock-keeper";
+const PROCESS_NAME: &CStr = c"lock-keeper";
 
 /// The helper inherits `pipes`, which any other child of this moment would too.
 pub fn spawn(
@@ -27,17 +29,28 @@ pub fn spawn(
     pipes: Vec<OwnedFd>,
     options: &[&str],
     command: &[OsString],
-) -> io::Result<Child> {
+) -> io::Result<Pid> {
     // On Linux this is the running program, even after an upgrade has replaced its file.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { env::current_exe()? };
-    let mut helper = Command::new(program);
-    helper.arg0(&*PROCESS_NAME.to_string_lossy()).arg(role);
+    let mut words = vec![OsStr::from_bytes(PROCESS_NAME.to_bytes()).to_owned(), role.into()];
     for pipe in &pipes {
         fcntl(pipe, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        helper.arg(pipe.as_raw_fd().to_string());
+        words.push(pipe.as_raw_fd().to_string().into());
     }
-    helper.args(options).arg("--").args(command).spawn()
+    words.extend(options.iter().chain(&["--"]).map(OsString::from).chain(command.iter().cloned()));
+    let variables = env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")));
+
+    // If our caller ignores `SIGCHLD`, so would the keeper, and never get the command's status.
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes.set_sigdefault(&Signal::SIGCHLD.into())?;
+    attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
+    let actions = PosixSpawnFileActions::init()?;
+    Ok(posix_spawn(&program, &actions, &attributes, &c_strings(words)?, &c_strings(variables)?)?)
+}
+
+fn c_strings(texts: impl IntoIterator<Item = OsString>) -> Result<Vec<CString>, NulError> {
+    texts.into_iter().map(|text| CString::new(text.into_vec())).collect()
 }
 
 /// Plays the helper, if this process was started as one.

@@ -1,13 +1,14 @@
 //! The command, as `distmutex` sees it through the keeper.
 
 use std::io::{self, BufReader, PipeReader, PipeWriter};
-use std::process::Child;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use distmutex::LeaseWatch;
 use nix::sys::signal::Signal;
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use rustix::process::{WaitOptions, wait};
 
@@ -25,7 +26,7 @@ const KILL_AT: u32 = 15;
 const LOOKS_PER_LEASE: u32 = 30;
 
 pub struct Job {
-    keeper: Child,
+    keeper: Pid,
     orders: Orders,
     reports: BufReader<PipeReader>,
 }
@@ -99,7 +100,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         // The keeper then ends a launcher that still waits.
         self.orders.0.lock().take();
-        let _ = self.keeper.wait();
+        let _ = waitpid(self.keeper, None);
     }
 }
 

@@ -64,7 +64,7 @@ pub fn keep(brief: Brief) -> Outcome {
     family::adopt_orphans()?;
     let (awaited, launch) = io::pipe().map_err(Failure::os("make a pipe"))?;
     let launcher = helper::spawn(helper::LAUNCHER, vec![awaited.into()], &[], &brief.command);
-    let command = Pid::from_raw(launcher.map_err(Failure::os("start a process"))?.id() as i32);
+    let command = launcher.map_err(Failure::os("start a process"))?;
     let group = getpgrp();
     // Out of reach of Ctrl-Z, and of signals to the whole job.
     setsid().map_err(Failure::os("start a session"))?;
