@@ -70,6 +70,7 @@ impl Listener {
                 Ok::<_, Error>(subscription)
             });
             let Ok(subscription) = subscribed else {
+                self.probe();
                 pause = (2 * pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
                 continue;
             };
@@ -89,6 +90,17 @@ impl Listener {
         self.node.is_subscribed.store(is_subscribed, Ordering::Relaxed);
         self.shared.context.alarm.raise();
         self.shared.mailbox.wake_all();
+    }
+
+    /// While the server refuses the subscription, only an idle connection's breaking tells of a
+    /// restart. The next greeting then raises the alarm.
+    fn probe(&self) {
+        let deadline = Moment::after(IO_TIMEOUT);
+        let Some(mut greeted) = self.node.take_idle() else { return };
+        match greeted.link.query::<Value>(&redis::cmd("TIME"), deadline) {
+            Ok(_) => self.node.put_back(greeted),
+            Err(_) => self.node.drop_idle(),
+        }
     }
 
     /// Returns whether the client still lives.

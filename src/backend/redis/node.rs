@@ -142,8 +142,11 @@ impl Node {
     }
 
     pub fn take(&self, deadline: Moment) -> Result<Greeted> {
-        let idle = self.state.lock().idle.pop();
-        idle.map_or_else(|| self.greet(deadline), Ok)
+        self.take_idle().map_or_else(|| self.greet(deadline), Ok)
+    }
+
+    pub fn take_idle(&self) -> Option<Greeted> {
+        self.state.lock().idle.pop()
     }
 
     pub fn put_back(&self, link: Greeted) {
