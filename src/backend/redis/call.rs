@@ -55,7 +55,9 @@ pub(super) fn runs<'a>(
 ) -> impl Iterator<Item = &'a [&'a Call]> + Clone {
     let is_cluster = keys.is_cluster;
     (calls.chunk_by(move |a, b| {
-        std::ptr::eq(a.script, b.script) && (!is_cluster || a.slot == b.slot)
+        // While a slot migrates only a script with one key is sure to run, and renewals must.
+        std::ptr::eq(a.script, b.script)
+            && (!is_cluster || (a.slot == b.slot && a.script.takes_all_keys()))
     }))
     .flat_map(|alike| alike.chunks(NAMES_PER_SCRIPT))
 }
