@@ -1,21 +1,14 @@
 //! What counts only once replicas have it.
 
-use std::time::Duration;
-
 use distmutex::{Client, DistMutex, Error, TryLockError};
-use support::{Proxy, Redis, RedisBuilder, Sentinel, command, wait_until};
+use support::{Proxy, Redis, Sentinel, command, wait_until};
 
 use crate::frame::{
-    BRIEF, SOON, Topology, assert_serves, assert_serves_soon, brief, connect, name_at, queued,
-    wait_for_replicas,
+    BRIEF, SOON, Topology, assert_serves, assert_serves_soon, brief, connect, name_at, patient,
+    queued, wait_for_replicas,
 };
 
 const NAME: &str = "name";
-
-/// Nothing is declared down while a test runs.
-fn patient() -> RedisBuilder {
-    Redis::builder().failure_timeout(Duration::from_secs(120))
-}
 
 fn with_acks(url: &str, replicas: u32) -> Client {
     Client::builder(url).replica_acks(replicas).connect().unwrap()
@@ -87,6 +80,40 @@ fn replicas_that_the_sentinels_declare_down_are_not_waited_for() {
     let client = group.client();
     group.replicas().into_iter().for_each(Redis::kill);
     assert_serves_soon(&client, NAME);
+}
+
+/// This is how the old primary's side of a partition looks.
+#[test]
+fn majority_of_nodes_is_not_enough_without_a_majority_of_sentinels() {
+    let group = patient().start_sentinel();
+    let (default, fixed) = (group.client(), with_acks(&group.url(), 1));
+    group.sentinels()[1..].iter().for_each(Redis::kill);
+    group.nodes()[1].kill();
+
+    let attempt = DistMutex::new(&default, NAME).try_lock().map(drop);
+    assert_matches!(attempt, Err(error) if error.to_string().contains("majority of sentinels"));
+    assert_serves(&fixed, "other");
+
+    group.sentinels()[1].restart();
+    assert_serves_soon(&default, NAME);
+}
+
+#[test]
+fn one_sentinel_cannot_declare_the_replicas_down_even_if_the_url_lists_it_twice() {
+    let group = Sentinel::start();
+    let (primary, sentinel) = (group.primary(), &group.sentinels()[0]);
+    group.sentinels()[1..].iter().chain(&group.nodes()[1..]).for_each(Redis::kill);
+    wait_until("the sentinel to give up the replicas", || {
+        let replicas: Vec<Vec<String>> =
+            sentinel.query(&["SENTINEL", "REPLICAS", Sentinel::SERVICE]);
+        replicas.iter().all(|fields| fields.iter().any(|field| field.contains("s_down")))
+    });
+
+    let port = sentinel.port();
+    let url = format!("redis+sentinel://127.0.0.1:{port},localhost:{port}/{}", Sentinel::SERVICE);
+    let attempt = DistMutex::new(&connect(&url), NAME).try_lock().map(drop);
+    assert_matches!(attempt, Err(TryLockError::Error(Error::Unavailable(_))));
+    assert_eq!(primary.info("role").as_deref(), Some("master"));
 }
 
 #[test]

@@ -9,7 +9,9 @@ use distmutex::{
 };
 use support::{Redis, Sentinel, wait_until};
 
-use crate::frame::{Topology, assert_serves, assert_serves_soon, queued};
+use crate::frame::{
+    Topology, assert_serves, assert_serves_soon, patient, queued, wait_for_replicas,
+};
 use crate::load::Load;
 
 // The hash tag puts them on one shard.
@@ -229,4 +231,24 @@ fn holders_take_back_what_the_new_primary_lacks(site: &impl Topology) {
         }
         site.successor(MUTEX, old)
     });
+}
+
+/// The replicas copy its emptiness, so only the holders know of their locks.
+fn assert_all_outlive_a_restart(site: &impl Topology, replicas: usize) {
+    let primary = site.primary_of(MUTEX);
+    assert_all_outlive(site, || {
+        primary.restart();
+        wait_for_replicas(primary, replicas);
+        primary
+    });
+}
+
+#[test]
+fn holders_and_waiters_outlive_a_restart_that_is_quicker_than_the_sentinels() {
+    assert_all_outlive_a_restart(&patient().start_sentinel(), 2);
+}
+
+#[test]
+fn holders_and_waiters_outlive_a_restart_that_is_quicker_than_the_cluster() {
+    assert_all_outlive_a_restart(&patient().start_cluster(), 1);
 }

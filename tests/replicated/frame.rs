@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use distmutex::{Client, DistMutex, Error, Lease};
-use support::{Cluster, Redis, Sentinel, wait_until};
+use support::{Cluster, Redis, RedisBuilder, Sentinel, wait_until};
 
 /// Well under the default lease, so that expiry cannot pass for a release.
 pub const SOON: Duration = Duration::from_secs(12);
@@ -93,6 +93,11 @@ impl Topology for Cluster {
     fn successor(&self, name: &str, old: &Redis) -> &Redis {
         self.wait_for_failover(name, old)
     }
+}
+
+/// Nodes that are not declared down while a test runs.
+pub fn patient() -> RedisBuilder {
+    Redis::builder().failure_timeout(Duration::from_secs(120))
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distmutex::{Client, DistMutex, Error, TryLockError};
-use support::{Cluster, wait_until};
+use support::{Cluster, Redis, wait_until};
 
 use crate::failover::assert_all_outlive;
 use crate::frame::{BRIEF, Topology, assert_serves, assert_serves_soon, brief, queued};
@@ -17,6 +17,38 @@ fn holders_and_waiters_move_with_their_slot() {
     assert_all_outlive(&cluster, || {
         cluster.migrate(NAME);
         cluster.owner(NAME)
+    });
+}
+
+#[test]
+fn holders_and_waiters_move_to_a_node_that_joined_after_they_connected() {
+    let cluster = Cluster::start();
+    let joiner = Redis::builder().config("cluster-enabled yes\ncluster-require-full-coverage no");
+    let joiner = joiner.start();
+    let (source, slot) = (cluster.owner(NAME), cluster.slot(NAME).to_string());
+    let [from, to] = [source, &joiner].map(|node| node.query::<String>(&["CLUSTER", "MYID"]));
+    let port = joiner.port().to_string();
+
+    assert_all_outlive(&cluster, || {
+        cluster.nodes().iter().for_each(|node| node.run(&["CLUSTER", "MEET", "127.0.0.1", &port]));
+        let succeeds = |node: &Redis, words: &[&str]| node.try_query::<()>(words).is_ok();
+        wait_until("the node to join", || {
+            // It would never learn the owner of a slot that it is importing.
+            let info: String = joiner.query(&["CLUSTER", "INFO"]);
+            info.contains("cluster_state:ok")
+                && info.contains("cluster_slots_assigned:16384")
+                && succeeds(&joiner, &["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from])
+                && succeeds(source, &["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to])
+        });
+        wait_until("the slot to empty", || {
+            let keys: Vec<String> = source.query(&["CLUSTER", "GETKEYSINSLOT", &slot, "1000"]);
+            for key in &keys {
+                source.run(&["MIGRATE", "127.0.0.1", &port, key, "0", "60000"]);
+            }
+            keys.is_empty()
+        });
+        [&joiner, source].iter().for_each(|it| it.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &to]));
+        &joiner
     });
 }
 

@@ -1,12 +1,10 @@
 //! One node is lost, whichever it is.
 
-use std::time::Duration;
-
 use distmutex::{Client, DistMutex, Error, TryLockError};
 use support::{Cluster, Redis, Sentinel, wait_until};
 
 use crate::frame::{
-    BRIEF, Topology, address, assert_serves, assert_serves_soon, brief, connect, name_at,
+    BRIEF, Topology, address, assert_serves, assert_serves_soon, brief, connect, name_at, patient,
 };
 
 const NAME: &str = "name";
@@ -46,7 +44,7 @@ fn locks_work_without_a_sentinel_and_follow_a_later_failover() {
 /// The usual machine has a node and a sentinel, and when it hangs it refuses nothing.
 #[test]
 fn locks_work_at_once_when_a_replica_and_a_sentinel_freeze_together() {
-    let group = Redis::builder().failure_timeout(Duration::from_secs(60)).start_sentinel();
+    let group = patient().start_sentinel();
     let client = group.client();
     group.replicas()[0].freeze();
     group.sentinels()[0].freeze();
@@ -105,7 +103,7 @@ fn node_that_has_left_the_cluster_does_not_mislead_its_clients() {
 
 #[test]
 fn frozen_shard_does_not_delay_the_renewals_of_the_others() {
-    let cluster = Redis::builder().failure_timeout(Duration::from_secs(60)).start_cluster();
+    let cluster = patient().start_cluster();
     let names: Vec<_> = cluster.nodes()[..3].iter().map(|node| name_at(&cluster, node)).collect();
     let client = brief(&cluster.client());
     let mut claims = client.claim_all(&names).unwrap();
@@ -125,7 +123,7 @@ fn frozen_shard_does_not_delay_the_renewals_of_the_others() {
 
 #[test]
 fn frozen_shard_does_not_keep_a_batch_from_freeing_the_others() {
-    let cluster = Redis::builder().failure_timeout(Duration::from_secs(60)).start_cluster();
+    let cluster = patient().start_cluster();
     let names: Vec<_> = cluster.nodes()[..3].iter().map(|node| name_at(&cluster, node)).collect();
     let (client, other) = (cluster.client(), cluster.client());
     let claims = client.claim_all(&names).unwrap();
