@@ -58,6 +58,17 @@ fn missing_server_password_and_rights_are_faults() {
 }
 
 #[test]
+fn documented_rights_are_enough() {
+    let server = Redis::start();
+    let page = include_str!("../../docs/redis.md");
+    let rights = page.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    server.run(&rights.split(' ').collect::<Vec<_>>());
+    let site = Site::at(format!("redis://locks:change-me@127.0.0.1:{}", server.port()));
+    assert_finds(&site.call("doctor --prefix myapp:").exits(0), &["ok rights"]);
+    site.call("run --prefix myapp: --min-interval 1h job -- true").exits(0);
+}
+
+#[test]
 fn replicas_are_counted_and_a_replicas_url_is_explained() {
     let group = Sentinel::start();
     let doctor = |url: String| Site::at(url).call("doctor");
