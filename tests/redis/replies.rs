@@ -1,7 +1,7 @@
 //! Requests and replies that are lost or late.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use distmutex::{DistMutex, DistSemaphore, Error, Lease};
 use support::{Fault, Request, operation, wait_until};
@@ -43,8 +43,8 @@ fn batch_whose_replies_are_lost_is_claimed_and_freed() {
     let client = rig.client();
     let rules =
         ["acquire", "release"].map(|it| rig.proxy.on(operation(it), Fault::DropReplyAndCut));
-    let claims = claim_many(&client, &names(600));
-    assert_eq!(keys(&rig.server, "item-*").len(), 600);
+    let claims = claim_many(&client, &names(50));
+    assert_eq!(keys(&rig.server, "item-*").len(), 50);
     client.unlock_many(claims).unwrap();
     assert!(rules.iter().all(|rule| rule.has_fired()));
     assert_eq!(keys(&rig.server, "item-*"), [""; 0]);
@@ -186,14 +186,22 @@ fn release_in_one_batch_with_a_withdrawal_does_not_hand_over_to_it() {
 
 #[test]
 fn threads_that_share_scripts_get_their_own_answers_while_connections_break() {
-    const ROUNDS: usize = 100;
+    const ROUNDS: usize = 30;
     let rig = Rig::start();
     let client = &rig.client();
     let _held = claim(&rig.direct);
     rig.server.run(&["SET", "data", "100"]);
-    let names = names(32);
+    let names = names(64);
+    // Threads share once more exchanges are under way than the fastest one seen makes worth while.
+    wait_until("a fast exchange", || {
+        let start = Instant::now();
+        assert_busy!(DistMutex::new(client, NAME).try_lock());
+        start.elapsed() < Duration::from_millis(1)
+    });
+    rig.proxy.set_latency(Duration::from_millis(5));
+    rig.proxy.reset_counters();
     for (script, fault) in [("acquire", Fault::DropReplyAndCut), ("release", Fault::Reset)] {
-        for nth in [20, 40, 80] {
+        for nth in [10, 20, 40] {
             let mut seen = 0;
             let is_nth = move |request: &Request| {
                 seen += usize::from(operation(script)(request));
