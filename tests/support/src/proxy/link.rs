@@ -118,7 +118,10 @@ impl Link {
                 swallowing = trap
                     .as_ref()
                     .is_some_and(|trap| matches!(trap.fault, Fault::Swallow | Fault::Reset));
-                let bytes = self.bytes_to_forward(request, framing, trap.as_deref());
+                let mut bytes = self.bytes_to_forward(request, framing, trap.as_deref());
+                if let Some(rewrite) = self.shared.request_rewrite.get() {
+                    rewrite(&mut bytes);
+                }
                 match packets.last_mut() {
                     Some(last) if trap.is_none() => last.bytes.extend(bytes),
                     _ => packets.push(Packet { due, bytes, trap }),
@@ -202,7 +205,10 @@ impl Link {
                 }
             }
             if !dropping {
-                let bytes = self.with_canned_answers(bytes.to_vec());
+                let mut bytes = self.with_canned_answers(bytes.to_vec());
+                if let Some(rewrite) = self.shared.reply_rewrite.get() {
+                    rewrite(&mut bytes);
+                }
                 let _ = queue.send(Packet { due, bytes, trap: held_by });
             }
         });

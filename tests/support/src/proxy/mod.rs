@@ -6,7 +6,7 @@ mod rule;
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ pub use request::{Request, command, containing, operation, subscription};
 pub use rule::{Fault, Rule};
 use rule::{Gate, Trap};
 
+type Rewrite = Box<dyn Fn(&mut Vec<u8>) + Send + Sync>;
+
 #[derive(Default)]
 struct Shared {
     target: u16,
@@ -29,6 +31,8 @@ struct Shared {
     subscribers: Gate,
     links: Mutex<Vec<Weak<Link>>>,
     traps: Mutex<Vec<Arc<Trap>>>,
+    request_rewrite: OnceLock<Rewrite>,
+    reply_rewrite: OnceLock<Rewrite>,
     accepted: AtomicUsize,
     round_trips: AtomicUsize,
     /// `None` once recording has stopped.
@@ -106,6 +110,16 @@ impl Proxy {
         let trap = Arc::new(Trap::new(Box::new(matcher), fault));
         self.shared.traps.lock().push(trap.clone());
         Rule(trap)
+    }
+
+    /// Lets `rewrite` change each request on its way to the server. It can be set once.
+    pub fn rewrite_requests(&self, rewrite: impl Fn(&mut Vec<u8>) + Send + Sync + 'static) {
+        assert!(self.shared.request_rewrite.set(Box::new(rewrite)).is_ok(), "it is already set");
+    }
+
+    /// Lets `rewrite` change each chunk that the server sends. It can be set once.
+    pub fn rewrite_replies(&self, rewrite: impl Fn(&mut Vec<u8>) + Send + Sync + 'static) {
+        assert!(self.shared.reply_rewrite.set(Box::new(rewrite)).is_ok(), "it is already set");
     }
 
     /// Adds `round_trip` to every exchange, half in each direction.
