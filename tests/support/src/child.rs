@@ -14,6 +14,8 @@ use crate::{PATIENCE, wait_for};
 const ROLE_VARIABLE: &str = "DISTMUTEX_TEST_ROLE";
 /// Parts the test harness's own output from the role's.
 const ROLE_BEGINS: &str = "the role begins";
+/// What the harness prints amid the lines of a role that lives long.
+const HARNESS_NOTICE: &str = "has been running for over 60 seconds";
 
 /// Code of this test binary that runs in a child process.
 ///
@@ -121,7 +123,8 @@ impl Child {
         let output = BufReader::new(process.child.stdout.take().expect("piped above"));
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            let lines = output.lines().map_while(Result::ok);
+            lines.filter(|line| !line.ends_with(HARNESS_NOTICE)).try_for_each(|it| sender.send(it))
         });
         let input = process.child.stdin.take();
         Self { process, input, lines }
