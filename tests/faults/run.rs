@@ -162,14 +162,17 @@ fn follow(lane: Lane, is_over: impl Fn() -> bool, mut strike: impl FnMut(&Step))
 /// What stays while the workers' clients are still alive.
 fn litter(site: &Site) -> Vec<String> {
     let deadline = now() + CLEANUP;
+    let in_use = || Client::connect(site.url()).and_then(|client| client.list(""));
     if let Site::Files(_) = site {
         // With no server, it takes a visitor to clear up after the dead.
-        Client::connect(site.url()).unwrap().list("").unwrap();
+        in_use().unwrap();
     }
     loop {
         let litter = site.litter(SHARED_VALUES, WORKERS);
-        if litter.is_empty() || now() > deadline {
+        if litter.is_empty() {
             return litter;
+        } else if now() > deadline {
+            return vec![format!("{litter:?}, where the locks in use are {:?}", in_use())];
         }
         sleep(Duration::from_millis(200));
     }
@@ -177,8 +180,8 @@ fn litter(site: &Site) -> Vec<String> {
 
 impl Report {
     pub const HEADER: &str = "\
-        | Back end | Seed | Seconds | Acquisitions | Contended | Faults | By kind | Excused | Violations |\n\
-        |---|---|---|---|---|---|---|---|---|";
+        | Back end | Seed | Seconds | Acquisitions | Contended | Faults | By kind | Slow answers | Excused | Violations |\n\
+        |---|---|---|---|---|---|---|---|---|---|";
 
     pub fn fault_count(&self) -> usize {
         self.faults.values().sum()
@@ -195,9 +198,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { backend, seed, duration, faults, verdict } = self;
         let (seconds, count) = (duration.as_secs(), self.fault_count());
-        let Verdict { acquisitions, contended, .. } = verdict;
+        let Verdict { acquisitions, contended, slow_answers, .. } = verdict;
         write!(f, "| {backend:?} | {seed} | {seconds} | {acquisitions} | {contended} | {count} ")?;
         let (excused, violations) = (tally(&verdict.excused), tally(&verdict.violations));
-        write!(f, "| {} | {excused} | {violations} |", tally(faults))
+        write!(f, "| {} | {slow_answers} | {excused} | {violations} |", tally(faults))
     }
 }

@@ -12,7 +12,25 @@ const AFTERMATH: Duration = Duration::from_secs(3);
 /// What a busy machine may add to a time without stalling a whole process.
 pub const SLACK: Duration = Duration::from_secs(1);
 
+/// An answer that takes this long may cost a lease.
+const SLOW: Duration = Duration::from_millis(600);
+
 impl<'a> Checker<'a> {
+    /// A server that is starved of CPU is a fault that nobody scheduled. Like the others, it may
+    /// explain an error, a lost lease or a lost place, but never two holders or a late return.
+    pub(super) fn find_slow_spells(&mut self) {
+        for call in &self.history.calls {
+            if let (Some(timeout), Some((answered, _))) = (call.timeout, &call.answered)
+                && *answered > call.began + timeout + SLOW
+                && !(self.strikes_about(call.began, *answered))
+                    .any(|strike| strike.worker.is_none_or(|struck| struck == call.worker))
+            {
+                self.slow_spells.push((call.began + timeout, *answered));
+            }
+        }
+        self.verdict.slow_answers = self.slow_spells.len();
+    }
+
     pub(super) fn strikes_about(
         &self,
         from: Time,
@@ -28,7 +46,8 @@ impl<'a> Checker<'a> {
         });
         let stalls = self.history.stalls.iter().filter(|it| it.worker == worker);
         let spans = strikes.map(|it| (it.began, it.ended + AFTERMATH));
-        clip(spans.chain(stalls.map(|it| (it.began, it.ended + SLACK))), from, to)
+        let slow = self.slow_spells.iter().map(|&(began, ended)| (began, ended + AFTERMATH));
+        clip(spans.chain(slow).chain(stalls.map(|it| (it.began, it.ended + SLACK))), from, to)
     }
 
     pub(super) fn was_troubled(&self, worker: usize, from: Time, to: Time) -> bool {

@@ -44,6 +44,8 @@ pub struct Verdict {
     /// The acknowledged writes, and the waits in a queue, that the rules could judge.
     pub writes: usize,
     pub waits: usize,
+    /// Calls that were answered slowly with no fault to blame, as on a machine that is too busy.
+    pub slow_answers: usize,
     pub violations: BTreeMap<Rule, usize>,
     /// The stated exceptions that the schedule accounts for.
     pub excused: BTreeMap<Rule, usize>,
@@ -80,11 +82,13 @@ impl<'a> Attempt<'a> {
 
 struct Checker<'a> {
     history: &'a History,
+    slow_spells: Vec<(Time, Time)>,
     verdict: Verdict,
 }
 
 pub fn check(history: &History) -> Verdict {
-    let mut checker = Checker { history, verdict: Verdict::default() };
+    let mut checker = Checker { history, slow_spells: Vec::new(), verdict: Verdict::default() };
+    checker.find_slow_spells();
     let mut names: HashMap<&str, Vec<Attempt>> = HashMap::new();
     for call in &history.calls {
         checker.check_call(call);

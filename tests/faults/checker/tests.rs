@@ -210,6 +210,14 @@ fn error_needs_a_fault_that_explains_it() {
 }
 
 #[test]
+fn slow_server_explains_a_timeout_but_no_late_return() {
+    let failing = |until| [miss(1, 0, until, 0, Some(Failure::Unavailable))];
+    assert_eq!(broken(&failing(2000), &[]), []);
+    assert_eq!(check(&history(&failing(2000), &[])).slow_answers, 1);
+    assert_eq!(broken(&failing(4000), &[]), [Rule::Time]);
+}
+
+#[test]
 fn nothing_must_be_left_behind() {
     let history = History { leftovers: vec!["a key".into()], ..History::default() };
     assert_eq!(broken_in(&history), [Rule::Litter]);
