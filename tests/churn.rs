@@ -4,6 +4,7 @@
 #[path = "faults/site.rs"]
 mod site;
 
+use std::alloc::System;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,10 +12,14 @@ use std::{env, fs, thread};
 
 use distmutex::{Client, DistMutex, DistRwLock, DistSemaphore, Error, Lease, TryLockError};
 use fastrand::Rng;
-use nix::sys::resource::{UsageWho, getrusage};
 use serde::{Deserialize, Serialize};
 use site::{Backend, Site};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use support::{PATIENCE, Parent, Role};
+
+/// It counts the bytes in use, which shows a far smaller leak than the size of the process would.
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const THREADS: usize = 3;
 
@@ -22,8 +27,8 @@ const THREADS: usize = 3;
 const PARTS: u32 = 6;
 const WARM_UP: usize = 2;
 
-/// What the allocator and a pool of connections may still add once they are warm.
-const SPARE_KIB: u64 = 2048;
+/// What the pools of connections may still add once they are warm.
+const SPARE_KIB: usize = 192;
 const SPARE_DESCRIPTORS: usize = 8;
 const SPARE_THREADS: usize = 3;
 
@@ -33,7 +38,7 @@ const LASTING_VALUE: &str = "total";
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Usage {
     rounds: u64,
-    peak_kib: u64,
+    heap_kib: usize,
     threads: usize,
     descriptors: usize,
 }
@@ -42,10 +47,10 @@ static ROUNDS: AtomicU64 = AtomicU64::new(0);
 
 impl Usage {
     fn now() -> Self {
-        let peak = getrusage(UsageWho::RUSAGE_SELF).unwrap().max_rss() as u64;
+        let heap = HEAP.stats();
         Self {
             rounds: ROUNDS.load(Relaxed),
-            peak_kib: if cfg!(target_os = "macos") { peak / 1024 } else { peak },
+            heap_kib: heap.bytes_allocated.saturating_sub(heap.bytes_deallocated) / 1024,
             threads: num_threads::num_threads().unwrap().get(),
             descriptors: fs::read_dir("/dev/fd").unwrap().count(),
         }
@@ -84,7 +89,7 @@ fn churn(parent: &Parent) {
             thread::sleep(Duration::from_millis(100));
             Usage::now()
         });
-        let usage = samples.min_by_key(|usage| usage.threads + usage.descriptors);
+        let usage = samples.min_by_key(|usage| (usage.threads + usage.descriptors, usage.heap_kib));
         parent.send(serde_json::to_string(&usage).unwrap());
     }
 }
@@ -175,7 +180,7 @@ fn measure(backend: Backend, duration: Duration) -> (String, Vec<String>) {
     }
 
     let checks = [
-        ("memory", last.peak_kib > warm.peak_kib + SPARE_KIB),
+        ("memory", last.heap_kib > warm.heap_kib + SPARE_KIB),
         ("threads", last.threads > warm.threads + SPARE_THREADS),
         ("descriptors", last.descriptors > warm.descriptors + SPARE_DESCRIPTORS),
     ];
@@ -185,8 +190,8 @@ fn measure(backend: Backend, duration: Duration) -> (String, Vec<String>) {
     let row = format!(
         "| {backend:?} | {} | {} to {} | {} to {} | {} to {} | {} |",
         last.rounds,
-        warm.peak_kib,
-        last.peak_kib,
+        warm.heap_kib,
+        last.heap_kib,
         warm.threads,
         last.threads,
         warm.descriptors,
@@ -201,7 +206,7 @@ fn assert_flat_everywhere(default_seconds: u64) {
     let duration = Duration::from_secs(seconds.expect("DISTMUTEX_TEST_SECONDS"));
     let runs = Backend::ALL.map(|backend| thread::spawn(move || measure(backend, duration)));
     let runs = runs.map(|run| run.join());
-    println!("| Back end | Rounds | Peak memory, KiB | Threads | Descriptors | Left behind |");
+    println!("| Back end | Rounds | Heap, KiB | Threads | Descriptors | Left behind |");
     println!("|---|---|---|---|---|---|");
     runs.iter().flatten().for_each(|(row, _)| println!("{row}"));
     let faults: Vec<_> =

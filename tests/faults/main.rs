@@ -46,8 +46,10 @@ fn run_everywhere(default_seed: u64, default_seconds: u64) -> Vec<Report> {
     let reports: Vec<_> = runs.into_iter().map(|run| run.expect("a run broke down")).collect();
     for Report { verdict, .. } in &reports {
         assert!(verdict.violations.is_empty(), "a guarantee was broken: see above");
-        assert!(verdict.writes > 0 && verdict.waits > 0, "too little happened to prove anything");
+        assert!(verdict.writes > 0, "too little happened to prove anything");
     }
+    // A busy machine may leave a back end no calm moment in which to judge its queue.
+    assert!(reports.iter().any(|report| report.verdict.waits > 0), "no wait could be judged");
     reports
 }
 
@@ -63,5 +65,6 @@ fn guarantees_hold_under_a_long_schedule() {
     let acquisitions: usize = reports.iter().map(|report| report.verdict.acquisitions).sum();
     let faults: usize = reports.iter().map(Report::fault_count).sum();
     println!("\n{acquisitions} acquisitions, {faults} faults, no violation");
+    assert!(reports.iter().all(|report| report.verdict.waits > 0), "no wait could be judged");
     assert!(acquisitions >= 1_000_000 && faults >= 1000, "too few: raise DISTMUTEX_TEST_SECONDS");
 }

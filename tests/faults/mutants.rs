@@ -14,7 +14,7 @@ use crate::site::Backend;
 use crate::workers::Lock;
 
 /// Whether a fault meets a holder at the right instant is a matter of chance.
-const SEEDS: u64 = 5;
+const SEEDS: u64 = 8;
 
 /// A release frees the lock, whoever has it.
 const NO_OWNER_CHECK: &str = "

@@ -180,8 +180,9 @@ fn litter(site: &Site) -> Vec<String> {
 
 impl Report {
     pub const HEADER: &str = "\
-        | Back end | Seed | Seconds | Acquisitions | Contended | Faults | By kind | Slow answers | Excused | Violations |\n\
-        |---|---|---|---|---|---|---|---|---|---|";
+        | Back end | Seed | Seconds | Acquisitions | Contended | Writes | Waits | Faults | By kind \
+        | Slow answers | Excused | Violations |\n\
+        |---|---|---|---|---|---|---|---|---|---|---|---|";
 
     pub fn fault_count(&self) -> usize {
         self.faults.values().sum()
@@ -198,8 +199,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { backend, seed, duration, faults, verdict } = self;
         let (seconds, count) = (duration.as_secs(), self.fault_count());
-        let Verdict { acquisitions, contended, slow_answers, .. } = verdict;
-        write!(f, "| {backend:?} | {seed} | {seconds} | {acquisitions} | {contended} | {count} ")?;
+        let Verdict { acquisitions, contended, writes, waits, slow_answers, .. } = verdict;
+        write!(f, "| {backend:?} | {seed} | {seconds} | {acquisitions} | {contended} ")?;
+        write!(f, "| {writes} | {waits} | {count} ")?;
         let (excused, violations) = (tally(&verdict.excused), tally(&verdict.violations));
         write!(f, "| {} | {slow_answers} | {excused} | {violations} |", tally(faults))
     }

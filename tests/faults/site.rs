@@ -31,6 +31,10 @@ pub enum Site {
 /// A fresh ensemble's own nodes, then our root and the parent of the values.
 const STANDING_NODES: u64 = 5 + 2;
 
+/// A session keeps as many receipts as it has had stores under way at once, and no client of these
+/// tests stores on more threads.
+const RECEIPTS: usize = 3;
+
 impl Site {
     pub fn start(backend: Backend) -> Self {
         match backend {
@@ -80,8 +84,7 @@ impl Site {
                 let known = STANDING_NODES + (values + receipts.len() + litter.len()) as u64;
                 let nodes = leader.metric("zk_znode_count");
                 litter.extend((known..nodes).map(|_| "a lasting node".to_owned()));
-                // A session keeps one for each value that it has stored at the same time.
-                litter.extend(excess(receipts, clients * values));
+                litter.extend(excess(receipts, clients * RECEIPTS));
                 litter
             }
             _ => self.data_nodes().iter().flat_map(|node| stray_keys(node, values)).collect(),

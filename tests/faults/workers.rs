@@ -120,7 +120,7 @@ impl Worker {
     }
 
     fn use_the_recipe(mut self, parent: &Parent) {
-        let jobs = [Duration::from_millis(1), LEASE / 4].map(|longest_hold| {
+        let jobs = [2, 100, 200, 300, 400, 500].map(Duration::from_millis).map(|longest_hold| {
             let recorder = Recorder::new(&self.folder, self.number);
             let mut user = recipe::User::new(&self.url, recorder, self.rng.fork());
             Box::new(move || user.deduct(longest_hold)) as Job
