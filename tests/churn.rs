@@ -158,8 +158,7 @@ fn panic_under<G>(guard: G) {
 }
 
 /// Returns a row of figures, and what has grown.
-fn measure(backend: Backend, duration: Duration) -> (String, Vec<String>) {
-    let site = Site::start(backend);
+fn measure(backend: Backend, site: &Site, duration: Duration) -> (String, Vec<String>) {
     let mut churner = Role::defined_in("body", "churner").spawn(&[&site.url()]);
     let part = duration / PARTS;
     let mut churn = || {
@@ -204,8 +203,10 @@ fn measure(backend: Backend, duration: Duration) -> (String, Vec<String>) {
 fn assert_flat_everywhere(default_seconds: u64) {
     let seconds = env::var("DISTMUTEX_TEST_SECONDS").map_or(Ok(default_seconds), |it| it.parse());
     let duration = Duration::from_secs(seconds.expect("DISTMUTEX_TEST_SECONDS"));
-    let runs = Backend::ALL.map(|backend| thread::spawn(move || measure(backend, duration)));
-    let runs = runs.map(|run| run.join());
+    let sites = Backend::ALL.into_iter().zip(Site::start_all(&Backend::ALL));
+    let start = |(backend, site)| thread::spawn(move || measure(backend, &site, duration));
+    let runs: Vec<_> = sites.map(start).collect();
+    let runs: Vec<_> = runs.into_iter().map(|run| run.join()).collect();
     println!("| Back end | Rounds | Heap, KiB | Threads | Descriptors | Left behind |");
     println!("|---|---|---|---|---|---|");
     runs.iter().flatten().for_each(|(row, _)| println!("{row}"));

@@ -7,6 +7,7 @@ mod links;
 mod mutants;
 mod recipe;
 mod recorder;
+mod regressions;
 mod run;
 mod schedule;
 mod servers;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use run::{Plan, Report};
-use site::Backend;
+use site::{Backend, Site};
 
 fn setting<T: FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> {
     env::var(name).ok().map(|text| text.parse().expect(name))
@@ -33,8 +34,10 @@ fn run_everywhere(default_seed: u64, default_seconds: u64) -> Vec<Report> {
     let backends = Backend::ALL.into_iter().filter(|backend| {
         only.as_ref().is_none_or(|only| only.eq_ignore_ascii_case(&format!("{backend:?}")))
     });
-    let plans = backends.map(|backend| Plan::new(backend, seed, Duration::from_secs(seconds)));
-    let runs: Vec<_> = plans.map(|plan| thread::spawn(move || plan.run())).collect();
+    let backends: Vec<_> = backends.collect();
+    let plans = backends.iter().map(|&it| Plan::new(it, seed, Duration::from_secs(seconds)));
+    let plans = plans.zip(Site::start_all(&backends));
+    let runs: Vec<_> = plans.map(|(plan, site)| thread::spawn(move || plan.run(&site))).collect();
     assert!(!runs.is_empty(), "DISTMUTEX_TEST_BACKEND must be one of {:?}", Backend::ALL);
     let runs: Vec<_> = runs.into_iter().map(|run| run.join()).collect();
 

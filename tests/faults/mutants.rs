@@ -10,7 +10,7 @@ use support::redis::{self, Cmd};
 
 use crate::checker::Rule;
 use crate::run::{Plan, Report};
-use crate::site::Backend;
+use crate::site::{Backend, Site};
 use crate::workers::Lock;
 
 /// Whether a fault meets a holder at the right instant is a matter of chance.
@@ -57,7 +57,7 @@ fn assert_caught(lock: Lock, sabotage: fn(&Proxy), rules: &[Rule]) {
     let mut uncaught = rules.to_vec();
     for seed in 1..=SEEDS {
         let plan = Plan { lock, sabotage, ..Plan::new(Backend::Redis, seed, Duration::ZERO) };
-        let report = plan.run();
+        let report = plan.run(&Site::start(plan.backend));
         println!("{}\n{report}", Report::HEADER);
         uncaught.retain(|rule| !report.verdict.violations.contains_key(rule));
         if uncaught.is_empty() {

@@ -86,22 +86,22 @@ impl Plan {
         Self { backend, seed, duration, lock: Lock::Ours, sabotage: |_| {} }
     }
 
-    pub fn run(&self) -> Report {
+    pub fn run(&self, site: &Site) -> Report {
         let began = now();
-        let history = self.record();
+        let history = self.record(site);
         let mut faults = BTreeMap::new();
         history.strikes.iter().for_each(|strike| *faults.entry(strike.fault).or_default() += 1);
         let (duration, verdict) = (history.ended - began, checker::check(&history));
         Report { backend: self.backend, seed: self.seed, duration, faults, verdict }
     }
 
-    fn record(&self) -> History {
-        let (site, folder) = (Site::start(self.backend), tempfile::tempdir().unwrap());
-        let seat = |number| Seat::new(self, &site, folder.path(), number);
+    fn record(&self, site: &Site) -> History {
+        let folder = tempfile::tempdir().unwrap();
+        let seat = |number| Seat::new(self, site, folder.path(), number);
         let mut seats: Vec<_> = (0..WORKERS).map(seat).collect();
         seats.iter().for_each(|seat| seat.process.expect("ready"));
         sleep(CALM);
-        let strikes = self.inflict(&site, &mut seats);
+        let strikes = self.inflict(site, &mut seats);
         sleep(CALM);
 
         seats.iter_mut().for_each(|seat| seat.process.send("stop"));
@@ -109,7 +109,7 @@ impl Plan {
         let held = held.filter(|(_, count)| count != "0");
         let mut leftovers: Vec<_> =
             held.map(|(worker, count)| format!("{count} holds in worker {worker}")).collect();
-        leftovers.extend(litter(&site));
+        leftovers.extend(litter(site));
         drop(seats);
         History {
             ended: now(),

@@ -2,9 +2,10 @@
 
 use std::ptr;
 use std::thread::sleep;
+use std::time::Duration;
 
 use fastrand::Rng;
-use support::{Cluster, Redis, Sentinel, ZooKeeper, wait_until};
+use support::{Cluster, Redis, Sentinel, ZooKeeper, ZooKeeperNode};
 
 use crate::schedule::{Fault, Step};
 use crate::site::Site;
@@ -24,7 +25,7 @@ pub fn strike(site: &Site, step: &Step) {
     }
 }
 
-fn freeze(node: &Redis, lasts: std::time::Duration) {
+fn freeze(node: &Redis, lasts: Duration) {
     node.freeze();
     sleep(lasts);
     node.resume();
@@ -114,7 +115,5 @@ fn strike_zookeeper(ensemble: &ZooKeeper, step: &Step, rng: &mut Rng) {
         }
         other => unreachable!("{other:?} is no fault of an ensemble"),
     }
-    wait_until("every member to serve", || {
-        ensemble.nodes().iter().all(|node| node.ask("srvr").contains("Mode: "))
-    });
+    ensemble.nodes().iter().for_each(ZooKeeperNode::wait_until_serving);
 }

@@ -1,7 +1,7 @@
 //! The servers of each back end, and what they keep. The churn test uses it too.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, thread};
 
 use support::{Cluster, Redis, Sentinel, ZooKeeper};
 use tempfile::TempDir;
@@ -36,6 +36,13 @@ const STANDING_NODES: u64 = 5 + 2;
 const RECEIPTS: usize = 3;
 
 impl Site {
+    /// All are up before any is put to work, which would starve the slowest.
+    pub fn start_all(backends: &[Backend]) -> Vec<Self> {
+        let start = |&backend| thread::spawn(move || Self::start(backend));
+        let starting: Vec<_> = backends.iter().map(start).collect();
+        starting.into_iter().map(|site| site.join().unwrap()).collect()
+    }
+
     pub fn start(backend: Backend) -> Self {
         match backend {
             Backend::Files => Self::Files(TempDir::new().unwrap()),

@@ -52,6 +52,8 @@ type Job<'a> = Box<dyn FnMut() + Send + 'a>;
 
 impl Worker {
     fn new(parent: &Parent) -> Self {
+        // The workers take all the CPU that they get, and a restarted server needs some.
+        rustix::process::nice(5).unwrap();
         // A panic on any thread, the library's too, must fail the run.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
