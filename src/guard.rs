@@ -5,8 +5,9 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
+use crate::clock::Moment;
 use crate::error::Result;
-use crate::raw::{Hold, Report};
+use crate::raw::{Hold, Report, release_by};
 use crate::value::{BorrowCell, Health, Loan};
 
 /// One level of a hold's depth, given up on drop.
@@ -36,6 +37,14 @@ impl Entry {
 
     pub fn unlock(mut self) -> Result<()> {
         self.exit(Report::ToCaller)
+    }
+
+    /// Ends a hold that its caller never gets. What is not done by `limit` goes on in the background.
+    pub fn give_back(self, limit: Moment) {
+        if self.hold.depth() == 1 {
+            let hold = self.into_hold();
+            let _ = release_by(hold.core(), std::slice::from_ref(&hold), limit);
+        }
     }
 
     /// Leaves the exit to the caller.

@@ -65,21 +65,24 @@ impl<T> Handle<T> {
         self.check_poison()?;
         let reentrant = owner == Owner::Thread;
         let want = Want { role, lease: self.lease, reentrant, value: self.data.is_shared() };
+        let limit = patience.limit();
         let Some(hold) = self.slot.acquire(want, patience)? else { return Ok(None) };
-        // Made first, so that an error or a panic while decoding unlocks.
+        // Made first, so that a panic while decoding unlocks.
         let entry = Entry::new(hold);
-        self.check_poison()?;
-        Ok(Some(match &self.data {
+        let opened = self.check_poison().and_then(|()| match &self.data {
             Data::Local(cell) => {
-                let poison = (role != Role::Read).then(|| self.health.clone()).flatten();
-                Guard::new(entry.poisoning(poison), cell.clone())
+                Ok((cell.clone(), (role != Role::Read).then(|| self.health.clone()).flatten()))
             }
             // A panic discards the changes, so there is nothing to poison.
-            Data::Shared(source) => {
-                let cell = source.clone().open(entry.hold())?;
-                Guard::new(entry, cell)
+            Data::Shared(source) => Ok((source.clone().open(entry.hold())?, None)),
+        });
+        match opened {
+            Ok((cell, poison)) => Ok(Some(Guard::new(entry.poisoning(poison), cell))),
+            Err(error) => {
+                entry.give_back(limit);
+                Err(error)
             }
-        }))
+        }
     }
 
     pub fn wait(&self, role: Role, owner: Owner) -> Result<Guard<T>> {

@@ -40,6 +40,14 @@ impl Patience {
     pub fn timeout(duration: Duration) -> Self {
         Self::Until(Moment::after(duration))
     }
+
+    /// When a call that begins now returns even from a frozen server.
+    pub fn limit(self) -> Moment {
+        match self {
+            Self::None => Moment::after(IO_TIMEOUT),
+            Self::Until(deadline) => deadline + IO_TIMEOUT,
+        }
+    }
 }
 
 /// How a wait ends: with a hold, with "busy", or with an error.

@@ -160,7 +160,7 @@ pub(crate) fn release_many(core: &Core, holds: &[Arc<Hold>]) -> Result<()> {
     release_by(core, holds, Moment::NEVER)
 }
 
-fn release_by(core: &Core, holds: &[Arc<Hold>], mut limit: Moment) -> Result<()> {
+pub(crate) fn release_by(core: &Core, holds: &[Arc<Hold>], mut limit: Moment) -> Result<()> {
     let mut outcome = Ok(());
     for chunk in holds.chunks(CHUNK) {
         let mut grants = Vec::with_capacity(chunk.len());

@@ -17,7 +17,7 @@ mod slot;
 
 pub(crate) use self::core::Core;
 pub(crate) use acquire::{Patience, Want};
-pub(crate) use batch::{claim_all, release_many, try_claim_many};
+pub(crate) use batch::{claim_all, release_by, release_many, try_claim_many};
 pub(crate) use exchange::retry;
 pub(crate) use hold::{Hold, HoldValue, Report};
 pub(crate) use slot::Slot;
