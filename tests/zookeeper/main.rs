@@ -24,6 +24,8 @@ mod outages;
 mod queue;
 #[cfg(feature = "zookeeper")]
 mod sessions;
+#[cfg(all(feature = "zookeeper", feature = "tls"))]
+mod tls;
 #[cfg(feature = "zookeeper")]
 mod values;
 

@@ -39,7 +39,12 @@ impl Ensemble {
         }
         let is_tls = address.scheme == "zookeepers";
         if is_tls {
-            connector = with_tls(connector, address, settings)?;
+            #[cfg(not(feature = "tls"))]
+            return Err(invalid("this build lacks TLS; enable the feature `tls` of distmutex"));
+            #[cfg(feature = "tls")]
+            {
+                connector = connector.with_tls(super::tls::options(address, settings)?);
+            }
         }
         let host = |(host, port): &(String, Option<u16>)| match port.unwrap_or(DEFAULT_PORT) {
             0 => Err(invalid("0 is not a port")),
@@ -71,8 +76,4 @@ impl Ensemble {
         let hint = if self.is_tls { "; if one runs, check the TLS certificates" } else { "" };
         Error::Unavailable(format!("no ZooKeeper server answers at {}{hint}", self.hosts.join(",")))
     }
-}
-
-fn with_tls(_: Connector, _: &mut Address, _: &Settings) -> Result<Connector> {
-    Err(invalid("this build lacks TLS; enable the feature `tls` of distmutex"))
 }

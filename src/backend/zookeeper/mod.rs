@@ -13,6 +13,8 @@ mod place;
 mod queue;
 mod release;
 mod session;
+#[cfg(feature = "tls")]
+mod tls;
 mod touch;
 mod value;
 

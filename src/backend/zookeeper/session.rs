@@ -144,6 +144,10 @@ impl Keeper {
                     continue;
                 }
                 Err(ZkError::AuthFailed) => self.current.set(Err(failure(ZkError::AuthFailed))),
+                // A server's failures end in another error. This one comes before any is tried.
+                Err(error @ ZkError::Custom(_)) => {
+                    self.current.set(Err(Error::InvalidSetting(format!("TLS: {error}"))));
+                }
                 Err(_) => self.current.set(Err(self.ensemble.unreachable())),
             }
             // Only a try that ends at once is followed by a pause.
