@@ -70,7 +70,8 @@ impl ClientBuilder {
     }
 
     /// Redis: how many replicas must acknowledge a grant, a renewal or a stored value. The default
-    /// is as many as make a majority with the primary.
+    /// is as many as make a majority with the primary. Behind Sentinel the default also checks each
+    /// answer against a planned failover, which any number given here turns off.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
         self.settings.replica_acks = Some(replicas);
         self

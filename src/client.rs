@@ -24,9 +24,11 @@ use crate::status::Status;
 /// | `redis+cluster://h1:7000,h2:7000` | Redis Cluster |
 /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | With TLS; feature `tls` |
 /// | `zookeeper://h1:2181,h2:2181/root` | ZooKeeper; feature `zookeeper` |
+/// | `zookeepers://` | With TLS; features `zookeeper` and `tls` |
 /// | `file:///directory` | File locks, for one machine |
 ///
-/// Its threads end once it, its handles and its guards are gone.
+/// Its threads end once it, its handles and its guards are gone. ZooKeeper's library leaves one,
+/// `async-io`, for the whole process.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) core: Arc<Core>,

@@ -41,6 +41,10 @@ impl Patience {
         Self::Until(Moment::after(duration))
     }
 
+    pub fn has_time_left(self) -> bool {
+        matches!(self, Self::Until(deadline) if !deadline.has_passed())
+    }
+
     /// When a call that begins now returns even from a frozen server.
     pub fn limit(self) -> Moment {
         match self {

@@ -122,7 +122,7 @@ fn claim_in_order(
         let window = &sorted[start..sorted.len().min(start + reach)];
         let mut tried = match try_claim_many(core, window, want) {
             // The wait below rides out an outage.
-            Err(error) if error.is_transient() && patience == Patience::FOREVER => Vec::new(),
+            Err(error) if error.is_transient() && patience.has_time_left() => Vec::new(),
             tried => tried?,
         }
         .into_iter();
