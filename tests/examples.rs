@@ -15,7 +15,7 @@ const PASSWORD: &str = "hunter2";
 /// `cargo test --tests` does not build the examples.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = support::cargo();
     cargo.args(["build", "--quiet", "--examples", "--target-dir"]).arg(target);
     // The features of the usual test runs, so that their builds are used again.
     cargo.args(cfg!(feature = "tls").then_some("--all-features"));

@@ -11,11 +11,7 @@ use crate::settings::{Settings, Tls};
 pub(super) fn prepare(address: &mut Address, settings: &Settings) -> Result<Tls> {
     // rustls panics without a provider, and cannot choose when a program links two. One that the
     // program has installed stays.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but needs no C toolchain beyond cc"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
     let mut read = |option: &str| {
         let contents = address.take(option).map(|path| {

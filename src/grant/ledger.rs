@@ -48,6 +48,7 @@ impl Ledger {
         Self { book: Mutex::new(book), settled: Condvar::new() }
     }
 
+    #[cfg(feature = "serde")]
     pub fn latest(&self) -> Stored {
         self.book.lock().latest.clone()
     }

@@ -109,6 +109,7 @@ impl Hold {
     }
 
     /// The shared value as the last holder left it.
+    #[cfg(feature = "serde")]
     pub fn stored(&self) -> Result<Stored> {
         self.ledger().map(Ledger::latest)
     }

@@ -19,5 +19,7 @@ pub(crate) use self::core::Core;
 pub(crate) use acquire::{Patience, Want};
 pub(crate) use batch::{claim_all, release_by, release_many, try_claim_many};
 pub(crate) use exchange::retry;
-pub(crate) use hold::{Hold, HoldValue, Report};
+#[cfg(feature = "serde")]
+pub(crate) use hold::HoldValue;
+pub(crate) use hold::{Hold, Report};
 pub(crate) use slot::Slot;

@@ -1,8 +1,8 @@
 use std::env;
 use std::process::Command;
 
-/// Cargo, without the variables that `cargo test` set for this process. The build script of `ring`
-/// depends on them, so they would have it built again, and all that uses it.
+/// Cargo, without the variables that `cargo test` set for this process. Some build scripts depend
+/// on them, so they would have those crates built again, and all that use them.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     let is_per_package = |name: &str| {
