@@ -114,7 +114,7 @@ pub struct History {
 }
 
 const PAGE: u64 = 4096;
-const LARGEST_RECORD: u64 = 640;
+const LARGEST_RECORD: u64 = 1024;
 
 /// One thread's records. Each goes to the kernel at once, and lies within one page, so that
 /// `SIGKILL` can neither lose nor tear it.

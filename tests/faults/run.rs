@@ -10,7 +10,7 @@ use std::time::Duration;
 use distmutex::Client;
 use support::{Child, Proxy};
 
-use crate::checker::{self, Verdict};
+use crate::checker::{self, AFTERMATH, Verdict};
 use crate::history::{History, Journal, LEASE, Strike, Time, now};
 use crate::links::Links;
 use crate::schedule::{self, Fault, Lane, Step, WORKERS};
@@ -102,7 +102,7 @@ impl Plan {
         seats.iter().for_each(|seat| seat.process.expect("ready"));
         sleep(CALM);
         let strikes = self.inflict(site, &mut seats);
-        sleep(CALM);
+        sleep(AFTERMATH + CALM);
 
         seats.iter_mut().for_each(|seat| seat.process.send("stop"));
         let held = seats.iter().map(|seat| (seat.number, seat.process.receive()));

@@ -124,7 +124,7 @@ impl Workload {
 
     /// Claims new names twice over. Nobody else knows them, so they can never be busy.
     pub fn use_spare_names(&mut self) {
-        let count = self.rng.usize(1..=10);
+        let count = self.rng.usize(1..=16);
         let names: Vec<_> = (0..count).map(|_| format!("spare/{:x}", new_id())).collect();
         for _ in 0..2 {
             self.claim_set(&names, TRY, Duration::ZERO);

@@ -7,7 +7,7 @@ use crate::history::{Call, GRACE, LEASE, Strike, Time};
 use crate::schedule::Fault;
 
 /// For how long after its end a fault is felt: a request times out, and the client reconnects.
-const AFTERMATH: Duration = Duration::from_secs(3);
+pub const AFTERMATH: Duration = Duration::from_secs(3);
 
 /// What a busy machine may add to a time without stalling a whole process.
 pub const SLACK: Duration = Duration::from_secs(1);

@@ -12,6 +12,8 @@ use std::fmt::Write;
 
 use crate::history::{Call, History, Time};
 
+pub use excuses::AFTERMATH;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     /// No two valid holds overlap, but for readers, and permits up to their number.
