@@ -85,7 +85,7 @@ pub struct Call {
     pub released: Option<(Time, Result<(), Failure>)>,
 }
 
-/// A time in which a worker did not run, because it was frozen or the machine was busy.
+/// A time in which a worker was held up, because it was frozen or the machine was busy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stall {
     pub worker: usize,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Checker;
-use crate::history::{Call, GRACE, LEASE, Strike, Time};
+use crate::history::{Call, GRACE, LEASE, Stall, Strike, Time};
 use crate::schedule::Fault;
 
 /// For how long after its end a fault is felt: a request times out, and the client reconnects.
@@ -25,7 +25,8 @@ impl<'a> Checker<'a> {
                 && !(self.strikes_about(call.began, *answered))
                     .any(|strike| strike.worker.is_none_or(|struck| struck == call.worker))
             {
-                self.slow_spells.push((call.began + timeout, *answered));
+                let (worker, began) = (call.worker, call.began + timeout);
+                self.slow_spells.push(Stall { worker, began, ended: *answered });
             }
         }
         self.verdict.slow_answers = self.slow_spells.len();
@@ -46,7 +47,8 @@ impl<'a> Checker<'a> {
         });
         let stalls = self.history.stalls.iter().filter(|it| it.worker == worker);
         let spans = strikes.map(|it| (it.began, it.ended + AFTERMATH));
-        let slow = self.slow_spells.iter().map(|&(began, ended)| (began, ended + AFTERMATH));
+        let slow = self.slow_spells.iter().filter(|it| it.worker == worker);
+        let slow = slow.map(|it| (it.began, it.ended + AFTERMATH));
         clip(spans.chain(slow).chain(stalls.map(|it| (it.began, it.ended + SLACK))), from, to)
     }
 

@@ -10,7 +10,7 @@ mod values;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
-use crate::history::{Call, History, Time};
+use crate::history::{Call, History, Stall, Time};
 
 pub use excuses::AFTERMATH;
 
@@ -84,7 +84,7 @@ impl<'a> Attempt<'a> {
 
 struct Checker<'a> {
     history: &'a History,
-    slow_spells: Vec<(Time, Time)>,
+    slow_spells: Vec<Stall>,
     verdict: Verdict,
 }
 
