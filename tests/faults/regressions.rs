@@ -1,9 +1,11 @@
 //! The bugs that the fault run has found, each in its smallest form.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use distmutex::{Client, DistMutex, Error, TryLockError};
-use support::{Fault, Proxy, Redis, operation, wait_until};
+use support::{Fault, Proxy, Redis, ZooKeeper, containing, operation, wait_until};
 
 /// A call that gets the lock and then fails on the value has to give the lock back. That took the
 /// two tries of an ordinary release, on top of the call's own bound.
@@ -24,4 +26,41 @@ fn try_lock_that_fails_on_the_value_keeps_its_bound() {
     assert!(first.has_fired());
     assert!(took < Duration::from_millis(3500), "it took {took:?}");
     wait_until("the lock to come free", || direct.status("stock").unwrap().holders.is_empty());
+}
+
+/// A create that its client had looked for in vain still took effect, and blocked the lock. In an
+/// ensemble that takes a race inside a frozen server, so here a second session delivers it.
+#[test]
+fn zookeeper_node_that_turns_up_after_its_withdrawal_is_deleted() {
+    let server = ZooKeeper::start();
+    let proxy = Proxy::start(server.port());
+    let client = Client::connect(proxy.zookeeper_url("locks")).unwrap();
+    let reset = proxy.on(containing("-lock-"), Fault::Reset);
+    let job = DistMutex::new(&client, "job");
+    let guard = job.lock().unwrap();
+    assert!(reset.has_fired());
+    drop(guard);
+    wait_until("the empty parent to go", || server.nodes()[0].metric("zk_znode_count") == 6);
+
+    // A handshake for a new session of 60 seconds, whose other fields are zero.
+    let mut handshake = [0; 48];
+    handshake[3] = 44;
+    handshake[16..20].copy_from_slice(&60_000_u32.to_be_bytes());
+    handshake[31] = 16;
+    let mut courier = TcpStream::connect(("127.0.0.1", server.port())).unwrap();
+    let mut exchange = |request: &[u8]| {
+        let mut length = [0; 4];
+        courier.write_all(request).unwrap();
+        courier.read_exact(&mut length).unwrap();
+        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+        courier.read_exact(&mut reply).unwrap();
+        reply
+    };
+    exchange(&handshake);
+    let create = proxy.requests().into_iter().find(|it| it.contains("-lock-")).unwrap();
+    let reply = exchange(&create.bytes);
+    assert!(reply.windows(6).any(|part| part == b"-lock-"), "the late create made no node");
+
+    // Well before the courier's session ends, which would remove the node too.
+    job.lock_timeout(Duration::from_secs(30)).unwrap().unlock().unwrap();
 }

@@ -200,6 +200,9 @@ impl Attempt<'_> {
         let placed = self.place().and_then(|place| Some((queue.position(&place.stem)?, place)));
         let Some((position, place)) = placed else {
             // The create never arrived, or somebody deleted the node.
+            if let Some(place) = self.place().filter(|place| place.node.is_none()) {
+                self.zookeeper.session.strays.add(self.path.clone(), place.stem);
+            }
             places.remove(self.ticket);
             return Ok(None);
         };

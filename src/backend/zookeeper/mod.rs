@@ -13,6 +13,7 @@ mod place;
 mod queue;
 mod release;
 mod session;
+mod strays;
 #[cfg(feature = "tls")]
 mod tls;
 mod touch;

@@ -64,7 +64,7 @@ impl ZooKeeper {
         if let Some(node) = place.node {
             return Ok(Some(node.path));
         }
-        // The create went unanswered. This comes after it, so a node that is not there never will be.
+        // The create went unanswered. This comes after it, so its node is there or is a stray.
         let path = self.layout.lock(&ticket.name);
         let children = match link.client.list_children(&path).await {
             // Whoever may not read the queue cannot find its node there, now or later.
@@ -72,6 +72,9 @@ impl ZooKeeper {
             children => optional(children)?,
         };
         let own = children.into_iter().flatten().find(|child| child.starts_with(&place.stem));
+        if own.is_none() {
+            self.session.strays.add(path.clone(), place.stem);
+        }
         Ok(own.map(|child| format!("{path}/{child}")))
     }
 }

@@ -21,6 +21,7 @@ use zookeeper_client::{Error as ZkError, SessionInfo, SessionState};
 use super::ensemble::Ensemble;
 use super::layout::Layout;
 use super::link::{Link, failure};
+use super::strays::Strays;
 use crate::backend::Context;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
@@ -31,6 +32,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Dropping it closes the session, so that its nodes go at once.
 pub(super) struct Session {
+    pub strays: Arc<Strays>,
     current: Arc<Current>,
     stop: AbortHandle,
     thread: Option<JoinHandle<()>>,
@@ -54,7 +56,9 @@ impl Session {
         let deadline = Moment::after(ensemble.round() + IO_TIMEOUT);
         let link = Mutex::new(Err(ensemble.unreachable()));
         let current = Arc::new(Current { link, changed: Condvar::new() });
+        let strays = Arc::<Strays>::default();
         let keeper = Keeper {
+            strays: strays.clone(),
             ensemble,
             root: layout.root().to_owned(),
             alarm: layout.alarm(),
@@ -68,7 +72,7 @@ impl Session {
         let thread = (thread::Builder::new().name("distmutex-zookeeper".into()))
             .spawn(move || keeper.run(stopped))
             .map_err(|error| Error::Backend(format!("cannot start a thread: {error}")))?;
-        let session = Self { current, stop, thread: Some(thread) };
+        let session = Self { strays, current, stop, thread: Some(thread) };
         session.link(deadline)?;
         Ok(session)
     }
@@ -108,6 +112,7 @@ struct Connection {
 }
 
 struct Keeper {
+    strays: Arc<Strays>,
     ensemble: Ensemble,
     root: String,
     alarm: String,
@@ -202,7 +207,10 @@ impl Keeper {
                 self.context.alarm.raise();
             }
         };
-        let fault = match select(pin!(broken), select(pin!(listen), pin!(beat(link)))).await {
+        let upkeep = async {
+            select(pin!(beat(link)), pin!(self.strays.sweep(link))).await.factor_first().0
+        };
+        let fault = match select(pin!(broken), select(pin!(listen), pin!(upkeep))).await {
             Either::Left(_) => None,
             Either::Right((either, _)) => Result::<()>::err(either.factor_first().0),
         };

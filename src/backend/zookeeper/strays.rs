@@ -1,0 +1,66 @@
+//! Creates that got no answer, and whose nodes were not found.
+//!
+//! The leader refuses such a create once the session has moved to another server. But a server
+//! that was frozen may hold a handshake of ours too, and so take the session back just before it
+//! forwards the create. That node would block its lock for as long as the session lives.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use async_io::Timer;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::link::{Link, failure};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+
+const MOST: usize = 256;
+const REMEMBERED_FOR: Duration = Duration::from_secs(300);
+const PAUSE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+struct Stray {
+    container: String,
+    stem: String,
+    forget_at: Moment,
+}
+
+#[derive(Default)]
+pub(super) struct Strays(Mutex<VecDeque<Stray>>);
+
+impl Strays {
+    pub fn add(&self, container: String, stem: String) {
+        let mut strays = self.0.lock();
+        if strays.len() == MOST {
+            strays.pop_front();
+        }
+        strays.push_back(Stray { container, stem, forget_at: Moment::after(REMEMBERED_FOR) });
+    }
+
+    /// Deletes the nodes that turn up. It returns only if the link is of no more use, as it is
+    /// once another server has taken the session.
+    pub async fn sweep(&self, link: &Link) -> Result<()> {
+        loop {
+            Timer::after(PAUSE).await;
+            self.0.lock().retain(|stray| !stray.forget_at.has_passed());
+            let strays = self.0.lock().clone();
+            let answers = join_all(strays.iter().map(|stray| stray.delete(link))).await;
+            if let Some(error) =
+                answers.into_iter().filter_map(Result::err).find(Error::is_transient)
+            {
+                return Err(error);
+            }
+        }
+    }
+}
+
+impl Stray {
+    async fn delete(&self, link: &Link) -> Result<()> {
+        let children = link.client.list_children(&self.container).await.map_err(failure)?;
+        let Some(node) = children.iter().find(|child| child.starts_with(&self.stem)) else {
+            return Ok(());
+        };
+        link.client.delete(&format!("{}/{node}", self.container), None).await.map_err(failure)
+    }
+}
