@@ -109,7 +109,9 @@ impl Plan {
         let held = held.filter(|(_, count)| count != "0");
         let mut leftovers: Vec<_> =
             held.map(|(worker, count)| format!("{count} holds in worker {worker}")).collect();
-        leftovers.extend(litter(site));
+        if self.lock == Lock::Ours {
+            leftovers.extend(litter(site));
+        }
         drop(seats);
         History {
             ended: now(),

@@ -20,13 +20,15 @@ impl<'a> Checker<'a> {
     /// explain an error, a lost lease or a lost place, but never two holders or a late return.
     pub(super) fn find_slow_spells(&mut self) {
         for call in &self.history.calls {
-            if let (Some(timeout), Some((answered, _))) = (call.timeout, &call.answered)
-                && *answered > call.began + timeout + SLOW
-                && !(self.strikes_about(call.began, *answered))
-                    .any(|strike| strike.worker.is_none_or(|struck| struck == call.worker))
+            let due = [call.timeout.map(|timeout| call.began + timeout), call.release_began];
+            let came =
+                [call.answered.as_ref().map(|it| it.0), call.released.as_ref().map(|it| it.0)];
+            for (began, ended) in due.into_iter().zip(came).filter_map(|(due, came)| due.zip(came))
             {
-                let (worker, began) = (call.worker, call.began + timeout);
-                self.slow_spells.push(Stall { worker, began, ended: *answered });
+                let is_struck = |it: &Strike| it.worker.is_none_or(|struck| struck == call.worker);
+                if ended > began + SLOW && !self.strikes_about(call.began, ended).any(is_struck) {
+                    self.slow_spells.push(Stall { worker: call.worker, began, ended });
+                }
             }
         }
         self.verdict.slow_answers = self.slow_spells.len();
