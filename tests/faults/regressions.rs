@@ -2,10 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use distmutex::{Client, DistMutex, Error, TryLockError};
-use support::{Fault, Proxy, Redis, ZooKeeper, containing, operation, wait_until};
+use support::{Fault, Proxy, Redis, ZooKeeper, containing, operation, subscription, wait_until};
+
+use crate::links::Links;
+use crate::site::{Backend, Site};
 
 /// A call that gets the lock and then fails on the value has to give the lock back. That took the
 /// two tries of an ordinary release, on top of the call's own bound.
@@ -63,4 +67,33 @@ fn zookeeper_node_that_turns_up_after_its_withdrawal_is_deleted() {
 
     // Well before the courier's session ends, which would remove the node too.
     job.lock_timeout(Duration::from_secs(30)).unwrap().unlock().unwrap();
+}
+
+/// A client's first wait on a shard was queued before the client listened there, so a release in
+/// between took it for dead and served those behind it.
+#[test]
+fn client_listens_on_a_shard_before_it_asks_there() {
+    let site = Site::start(Backend::Cluster);
+    let links = Links::start(&site);
+    let (note, notes) = mpsc::channel();
+    for (shard, proxy) in links.proxies.iter().enumerate() {
+        let (note, mut has_subscribed) = (note.clone(), false);
+        let observe = move |request: &support::Request| {
+            has_subscribed |= subscription()(request);
+            if operation("acquire")(request) {
+                let _ = note.send((shard, has_subscribed));
+            }
+            false
+        };
+        proxy.on(observe, Fault::Reset);
+        proxy.set_latency(Duration::from_millis(10));
+    }
+    let client = Client::connect(&links.url).unwrap();
+    for name in ["a", "b", "c"] {
+        drop(DistMutex::new(&client, name).lock().unwrap());
+    }
+    let mut asks: Vec<_> = notes.try_iter().collect();
+    asks.sort_unstable();
+    asks.dedup();
+    assert_eq!(asks, [(0, true), (1, true), (2, true)]);
 }

@@ -33,10 +33,17 @@ struct Subscription {
 impl Listener {
     /// Listens at `node` from now on. A subscription that fails is tried again, and meanwhile
     /// waiters poll.
-    pub fn ensure(node: &Arc<Node>, shared: &Arc<Shared>) {
-        if !node.has_listener.load(Ordering::Relaxed) && node.home().is_some() {
-            let _ = Self { node: node.clone(), shared: shared.clone() }.start(None);
+    pub fn ensure(node: &Arc<Node>, shared: &Arc<Shared>, deadline: Moment) {
+        if node.has_listener.load(Ordering::Relaxed) || node.home().is_none() {
+            return;
         }
+        // A release skips a waiter that does not listen yet, so this comes before the call.
+        let listener = Self { node: node.clone(), shared: shared.clone() };
+        let subscription = listener.subscribe(Moment::after(deadline.remaining() / 4)).ok();
+        if subscription.is_some() {
+            listener.announce(true);
+        }
+        let _ = listener.start(subscription);
     }
 
     /// Subscribes before it returns, so that a missing right shows at once.

@@ -101,7 +101,7 @@ impl Router {
         let send = |(route, indices): &(Route, Vec<usize>)| {
             let calls: Vec<_> = indices.iter().map(|&index| &calls[index]).collect();
             if calls.iter().any(|call| call.needs_acks) {
-                Listener::ensure(&route.node, &self.shared);
+                Listener::ensure(&route.node, &self.shared, deadline);
             }
             Exchange::send(route, &calls, &self.shared.keys, deadline)
         };
