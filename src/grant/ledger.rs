@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::backend::Stored;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
-use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::sync::{EagerCondvar, Mutex, MutexGuard};
 
 /// How long a store is put off, so that short holds behind it can join it.
 const GATHER: Duration = Duration::from_micros(500);
@@ -13,7 +13,7 @@ const GATHER: Duration = Duration::from_micros(500);
 /// The newest form of a shared value under one grant, and how much of its history is stored.
 pub(crate) struct Ledger {
     book: Mutex<Book>,
-    settled: Condvar,
+    settled: EagerCondvar,
 }
 
 struct Book {
@@ -45,7 +45,7 @@ impl Ledger {
             closing: false,
             failure: None,
         };
-        Self { book: Mutex::new(book), settled: Condvar::new() }
+        Self { book: Mutex::new(book), settled: EagerCondvar::default() }
     }
 
     #[cfg(feature = "serde")]
@@ -72,11 +72,14 @@ impl Ledger {
                 return outcome;
             }
             if book.closing || book.courier != Courier::Idle {
-                sync::wait(&self.settled, &mut book, Moment::NEVER);
+                self.settled.wait(&mut book, Moment::NEVER);
                 continue;
             }
             book.courier = Courier::Gathering;
-            sync::wait(&self.settled, &mut book, Moment::after(GATHER));
+            let gathered = Moment::after(GATHER);
+            while !book.closing && !gathered.has_passed() {
+                self.settled.wait(&mut book, gathered);
+            }
             if !book.closing {
                 let _ = self.send(&mut book, |latest| latest.map_or(Ok(()), &send));
             }
@@ -88,7 +91,7 @@ impl Ledger {
         let mut book = self.book.lock();
         book.closing = true;
         while book.courier == Courier::Sending {
-            sync::wait(&self.settled, &mut book, Moment::NEVER);
+            self.settled.wait(&mut book, Moment::NEVER);
         }
         // A failed store has already ended the grant.
         match book.outcome(book.staged) {

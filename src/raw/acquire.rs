@@ -194,7 +194,7 @@ impl Slot {
                 MutexGuard::unlocked(state, || tracing::debug!(name = ?self.name, "waiting"));
                 continue;
             }
-            sync::wait(&waiter.woken, state, wake_at.min(warn_at));
+            waiter.woken.wait(state, wake_at.min(warn_at));
         }
     }
 

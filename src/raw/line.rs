@@ -8,7 +8,7 @@ use super::{Hold, Want};
 use crate::backend::{Role, Ticket};
 use crate::clock::Moment;
 use crate::error::Error;
-use crate::sync::{self, Condvar};
+use crate::sync::{self, EagerCondvar};
 
 pub(super) struct Waiter {
     pub want: Want,
@@ -17,7 +17,7 @@ pub(super) struct Waiter {
     pub owner: Option<u64>,
     pub arrived: Moment,
     pub deadline: Moment,
-    pub woken: Condvar,
+    pub woken: EagerCondvar,
     /// Set under the slot's lock as the waiter is taken out of the line, so that a timeout cannot
     /// miss it.
     pub hold: OnceLock<Arc<Hold>>,
@@ -31,7 +31,7 @@ impl Waiter {
             owner: want.reentrant.then(sync::thread_number),
             arrived,
             deadline,
-            woken: Condvar::new(),
+            woken: EagerCondvar::default(),
             hold: OnceLock::new(),
         })
     }

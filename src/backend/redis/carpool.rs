@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::call::Call;
 use super::exchange::Answer;
 use super::failure::{Failure, Fate};
 use crate::clock::Moment;
 use crate::error::Error;
+use crate::sync::{EagerCondvar, Mutex};
 
 /// A server needs about this long for an exchange. More than one in each such span of a round trip
 /// would only queue there, so the further calls may as well wait here and go together.
@@ -31,7 +30,7 @@ struct State {
 #[derive(Default)]
 struct Rider {
     seat: Mutex<Seat>,
-    woken: Condvar,
+    woken: EagerCondvar,
 }
 
 #[derive(Default)]
@@ -121,8 +120,9 @@ impl Rider {
 
     fn wait(&self, deadline: Moment) -> Seat {
         let mut seat = self.seat.lock();
-        let is_waiting = |seat: &mut Seat| matches!(seat, Seat::Waiting);
-        self.woken.wait_while_for(&mut seat, is_waiting, deadline.remaining());
+        while matches!(*seat, Seat::Waiting) && !deadline.has_passed() {
+            self.woken.wait(&mut seat, deadline);
+        }
         std::mem::take(&mut seat)
     }
 

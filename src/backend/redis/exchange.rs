@@ -151,7 +151,10 @@ impl Exchange {
             if self.route.is_asking {
                 link.receive(deadline)?;
             }
-            replies.push(link.receive(deadline)?);
+            replies.push(match replies.is_empty() {
+                true => link.receive_first(self.sent_at, deadline)?,
+                false => link.receive(deadline)?,
+            });
         }
         if let Some(tenure) = &self.tenure {
             tenure.check(node, link, deadline)?;

@@ -9,12 +9,19 @@ use super::target::{Dialer, Endpoint};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::settings::IO_TIMEOUT;
+use crate::sync::{LINGER, linger};
+
+/// A read that takes longer has slept.
+const READY_READ: Duration = Duration::from_micros(10);
+const PACE_STEP: Duration = Duration::from_micros(1);
 
 /// After any error it must be thrown away: a late reply would be taken for the next one.
 pub(super) struct Link {
     pub endpoint: Endpoint,
     connection: Connection,
     timeout: Duration,
+    /// How long after a request its reply is likely to be there, or zero if that is not soon.
+    pace: Duration,
 }
 
 impl Link {
@@ -35,7 +42,12 @@ impl Link {
         let connection = (opened.recv_timeout(deadline.remaining()))
             .map_err(|_| too_late(endpoint))?
             .map_err(|error| from_client(endpoint, error))?;
-        Ok(Self { endpoint: endpoint.clone(), connection, timeout: Duration::MAX })
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            connection,
+            timeout: Duration::MAX,
+            pace: Duration::ZERO,
+        })
     }
 
     /// Most exchanges have the same time to run, so the socket's timeouts seldom need a change.
@@ -59,6 +71,20 @@ impl Link {
     pub fn receive(&mut self, deadline: Moment) -> Result<Value> {
         let received = self.keep(deadline).and_then(|()| self.connection.recv_response());
         received.map_err(|error| from_client(&self.endpoint, error))
+    }
+
+    /// As [`receive`](Self::receive), but awake if the server is near. The `redis` crate cannot say
+    /// whether a reply is there, so this learns the time by which four in five are.
+    pub fn receive_first(&mut self, sent_at: Moment, deadline: Moment) -> Result<Value> {
+        linger(sent_at + self.pace, || false);
+        let began = Moment::now();
+        let received = self.receive(deadline);
+        let ended = Moment::now();
+        self.pace = match ended - began > READY_READ && ended - sent_at < LINGER {
+            true => (self.pace + 4 * PACE_STEP).min(ended - sent_at),
+            false => self.pace.saturating_sub(PACE_STEP),
+        };
+        received
     }
 
     /// Waits for a RESP3 push. Unlike a reply, one that is late is not dropped by the `redis` crate.

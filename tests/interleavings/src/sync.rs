@@ -54,7 +54,14 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 #[derive(Default)]
 pub struct Condvar(u8);
 
+/// Simulated threads have no need to linger.
+pub type EagerCondvar = Condvar;
+
 impl Condvar {
+    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>, deadline: Moment) {
+        wait(self, guard, deadline);
+    }
+
     pub fn new() -> Self {
         Self::default()
     }

@@ -2,12 +2,15 @@
 //!
 //! They block through this module alone, so that `tests/interleavings` can put its own in its place.
 
+mod linger;
+
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) use std::thread::sleep;
 use std::{io, thread};
 
 pub(crate) use crossbeam_channel::{Receiver, Sender, bounded};
+pub(crate) use linger::{EagerCondvar, LINGER, linger};
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::clock::Moment;
