@@ -1,6 +1,6 @@
 //! What passes between the raw lock and a back end.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 use std::time::Duration;
@@ -25,19 +25,19 @@ pub(crate) struct Ticket {
     pub role: Role,
     pub lease: Lease,
     /// The back end's own word about this ticket, at first zero.
-    pub note: AtomicU64,
+    pub note: AtomicU8,
 }
 
 impl Ticket {
     pub fn new(name: Arc<str>, role: Role, lease: Lease) -> Self {
         let thread = crate::sync::thread_number() as u32;
-        Self { id: Uuid::new_v4(), thread, name, role, lease, note: AtomicU64::new(0) }
+        Self { id: Uuid::new_v4(), thread, name, role, lease, note: AtomicU8::new(0) }
     }
 }
 
 impl Clone for Ticket {
     fn clone(&self) -> Self {
-        let note = AtomicU64::new(self.note.load(std::sync::atomic::Ordering::SeqCst));
+        let note = AtomicU8::new(self.note.load(std::sync::atomic::Ordering::SeqCst));
         Self { name: self.name.clone(), note, ..*self }
     }
 }

@@ -2,10 +2,11 @@
 
 mod ledger;
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread::Thread;
 use std::time::Duration;
+
+use once_cell::race::OnceBox;
 
 use crate::backend::{HANDOVER_BITS, Renewal, Ticket};
 use crate::clock::Moment;
@@ -25,7 +26,7 @@ pub(crate) struct Grant {
     /// After this moment no further thread starts on it.
     pub turn_ends: Moment,
     /// The shared value, once a holder has wanted it.
-    pub ledger: OnceLock<Box<Ledger>>,
+    pub ledger: OnceBox<Ledger>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -40,6 +41,7 @@ struct State {
 }
 
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub(crate) struct Filing {
     pub lane: u32,
     pub due: Moment,
@@ -52,7 +54,7 @@ impl Grant {
             depth: AtomicU32::new(1),
             users: AtomicU32::new(0),
             turn_ends,
-            ledger: OnceLock::new(),
+            ledger: OnceBox::new(),
             state: Mutex::new(State { term, token, thread, filed: None }),
             changed: Condvar::new(),
         }

@@ -35,8 +35,9 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed)]
 pub struct Lease {
-    // Nanoseconds, since every held lock keeps a copy.
+    // Nanoseconds, and packed, since every held lock keeps a copy.
     duration: u64,
     max_hold: u64,
     renewed: bool,

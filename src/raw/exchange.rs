@@ -107,11 +107,11 @@ impl Core {
     }
 
     /// Tells the back end of a nested guard under a fixed lease, which `restart` begins again.
-    pub(super) fn recount(&self, grant: &Grant, restart: bool) -> Result<()> {
+    pub(super) fn recount(&self, grant: &Arc<Grant>, restart: bool) -> Result<()> {
         retry(Moment::after(IO_TIMEOUT), |deadline| self.renew(grant, restart, deadline))
     }
 
-    fn renew(&self, grant: &Grant, restart: bool, deadline: Moment) -> Result<()> {
+    fn renew(&self, grant: &Arc<Grant>, restart: bool, deadline: Moment) -> Result<()> {
         grant.check()?;
         let answer = self.backend.renew(&[grant.renewal(restart)], deadline).remove(0);
         let renewed = answer.and_then(|confirmation| grant.confirm(confirmation, restart));
@@ -122,7 +122,7 @@ impl Core {
     }
 
     /// After an alarm, takes the lock back before acting as its holder.
-    fn confirm(&self, grant: &Grant, deadline: Moment) -> Result<()> {
+    fn confirm(&self, grant: &Arc<Grant>, deadline: Moment) -> Result<()> {
         match grant.confirmed_at() >= self.context.alarm.last() {
             true => Ok(()),
             false => self.renew(grant, false, deadline),
@@ -130,7 +130,7 @@ impl Core {
     }
 
     /// Stores `value` and keeps the lock. A failure ends the grant.
-    pub(super) fn store(&self, grant: &Grant, value: &Stored) -> Result<()> {
+    pub(super) fn store(&self, grant: &Arc<Grant>, value: &Stored) -> Result<()> {
         let send = |deadline| self.backend.store(&grant.ticket, value, deadline);
         let stored = grant.check().and_then(|()| self.write(grant, value, send));
         stored.inspect_err(|_| self.watchdog.abandon(grant))
@@ -139,7 +139,7 @@ impl Core {
     /// Repeats `send` for as long as the lease lasts, then says what is known of `value`.
     fn write(
         &self,
-        grant: &Grant,
+        grant: &Arc<Grant>,
         value: &Stored,
         send: impl Fn(Moment) -> Result<()>,
     ) -> Result<()> {
@@ -171,18 +171,23 @@ impl Core {
     }
 
     /// Takes a grant that has no holder left from the watchdog, if its lease is still valid.
-    pub(super) fn retire(&self, grant: &Grant) -> Result<()> {
+    pub(super) fn retire(&self, grant: &Arc<Grant>) -> Result<()> {
         grant.check().inspect_err(|_| self.watchdog.abandon(grant))?;
         self.watchdog.forget(grant).then_some(()).ok_or(Error::LeaseLost)
     }
 
     /// Frees `grant`, and stores `value` in the same step.
-    pub(super) fn release(&self, grant: &Grant, value: Option<&Stored>) -> Result<()> {
+    pub(super) fn release(&self, grant: &Arc<Grant>, value: Option<&Stored>) -> Result<()> {
         self.retire(grant)?;
         self.release_retired(grant, value, Moment::after(TWO_TRIES))
     }
 
-    fn release_retired(&self, grant: &Grant, value: Option<&Stored>, limit: Moment) -> Result<()> {
+    fn release_retired(
+        &self,
+        grant: &Arc<Grant>,
+        value: Option<&Stored>,
+        limit: Moment,
+    ) -> Result<()> {
         let confirmed_at = grant.confirmed_at();
         let release = [Release { ticket: &grant.ticket, held: true, value }];
         let send = |deadline| self.backend.release(&release, deadline).remove(0);
@@ -203,7 +208,7 @@ impl Core {
         released
     }
 
-    fn after_release(&self, grant: &Grant, confirmed_at: Moment, released: &Result<()>) {
+    fn after_release(&self, grant: &Arc<Grant>, confirmed_at: Moment, released: &Result<()>) {
         if *released == Err(Error::LeaseLost) {
             self.context.counters.lost.add(1);
             tracing::warn!(name = ?grant.ticket.name, "lease lost");

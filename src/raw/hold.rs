@@ -1,9 +1,10 @@
 //! One owner's time with a lock, from its first guard to its last.
 
 use std::any::Any;
-use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
+
+use once_cell::race::OnceBox;
 
 use super::{Core, Slot, retry};
 use crate::backend::{Role, Stored};
@@ -40,12 +41,11 @@ pub(crate) struct Hold {
     pub grant: Arc<Grant>,
     pub token: u64,
     pub(super) began: Moment,
-    owner: Option<NonZeroU64>,
     /// The number of guards, zero once ended. Only the owner changes it.
     depth: AtomicU32,
     is_discarded: AtomicBool,
     /// Shared by nested guards, so that all see one value.
-    pub value: OnceLock<Box<dyn HoldValue>>,
+    pub value: OnceBox<Box<dyn HoldValue>>,
 }
 
 /// A hold that has ended inside the process, but not yet at the back end.
@@ -71,21 +71,16 @@ enum Remainder {
 }
 
 impl Hold {
-    pub(super) fn new(slot: Arc<Slot>, grant: Arc<Grant>, token: u64, owner: Option<u64>) -> Self {
+    pub(super) fn new(slot: Arc<Slot>, grant: Arc<Grant>, token: u64) -> Self {
         Self {
             slot,
             grant,
             token,
             began: Moment::now(),
-            owner: owner.and_then(NonZeroU64::new),
             depth: AtomicU32::new(1),
             is_discarded: AtomicBool::new(false),
-            value: OnceLock::new(),
+            value: OnceBox::new(),
         }
-    }
-
-    pub(super) fn owner(&self) -> Option<u64> {
-        self.owner.map(NonZeroU64::get)
     }
 
     pub fn core(&self) -> &Core {
@@ -188,7 +183,7 @@ impl Hold {
     }
 
     fn writable_value(&self) -> Option<&dyn HoldValue> {
-        self.value.get().filter(|_| !self.grant.ticket.role.is_shared()).map(Box::as_ref)
+        self.value.get().filter(|_| !self.grant.ticket.role.is_shared()).map(|value| &**value)
     }
 
     fn changes(&self) -> Result<Option<Stored>> {
@@ -239,7 +234,7 @@ impl Hold {
     }
 
     fn settle(&self, remainder: Remainder, report: Report) -> Result<()> {
-        let (core, grant) = (self.core(), &*self.grant);
+        let (core, grant) = (self.core(), &self.grant);
         let in_background = report == Report::ToFlush && core.settings().background_release;
         match remainder {
             Remainder::Nothing => grant.check(),

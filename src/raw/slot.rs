@@ -22,13 +22,17 @@ pub(super) struct State {
     /// Of all the holders. It means nothing while there are none.
     role: Role,
     holders: u32,
-    /// The holds that their threads may re-enter.
-    owners: Vec<Arc<Hold>>,
+    /// Boxed, since claims come by the thousand and have none.
+    owners: Option<Box<Owners>>,
     /// The newest read grant, which readers join until its turn is over.
     open: Option<Arc<Grant>>,
     /// Present while a thread waits or asks.
     pub line: Option<Box<Line>>,
 }
+
+/// The holds that may be re-entered, each with its thread's number.
+#[derive(Default)]
+struct Owners(Vec<(u64, Arc<Hold>)>);
 
 impl State {
     pub fn has_room_for(&self, role: Role) -> bool {
@@ -40,7 +44,7 @@ impl State {
     }
 
     pub fn hold_of(&self, thread: u64) -> Option<&Arc<Hold>> {
-        self.owners.iter().find(|hold| hold.owner() == Some(thread))
+        self.owners.as_ref()?.0.iter().find(|(owner, _)| *owner == thread).map(|(_, hold)| hold)
     }
 
     pub fn check_kind(&self, role: Role, name: &str) -> Result<()> {
@@ -86,8 +90,7 @@ impl State {
 
 impl Slot {
     pub(super) fn new(core: Arc<Core>, name: Arc<str>) -> Self {
-        let state =
-            State { role: Role::Mutex, holders: 0, owners: Vec::new(), open: None, line: None };
+        let state = State { role: Role::Mutex, holders: 0, owners: None, open: None, line: None };
         Self { core, name, state: Mutex::new(state) }
     }
 
@@ -133,7 +136,9 @@ impl Slot {
         let grant = &hold.grant;
         let state = &mut *self.state.lock();
         state.holders -= 1;
-        state.owners.retain(|other| !std::ptr::eq(&**other, hold));
+        if let Some(owners) = &mut state.owners {
+            owners.0.retain(|(_, other)| !std::ptr::eq(&**other, hold));
+        }
         let has_other_users = grant.users.fetch_sub(1, Relaxed) > 1;
         let is_in_use = has_other_users || (may_pass && self.pass(state, grant));
         if !is_in_use {
@@ -158,12 +163,12 @@ impl Slot {
 
     fn seat_head(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>, token: u64) {
         let head = state.line().waiters.pop_front().expect("the caller has seen the head");
-        let hold = Arc::new(Hold::new(self.clone(), grant.clone(), token, head.owner));
+        let hold = Arc::new(Hold::new(self.clone(), grant.clone(), token));
         grant.users.fetch_add(1, Relaxed);
         state.role = grant.ticket.role;
         state.holders += 1;
-        if head.owner.is_some() {
-            state.owners.push(hold.clone());
+        if let Some(owner) = head.owner {
+            state.owners.get_or_insert_default().0.push((owner, hold.clone()));
         }
         head.hold.get_or_init(|| hold);
         head.woken.notify_one();

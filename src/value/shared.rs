@@ -67,7 +67,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Source<T> for Shared {
             Some(value) => &**value,
             None => {
                 let decoded = self.decode::<T>(hold)?;
-                &**hold.value.get_or_init(|| Box::new(decoded))
+                &**hold.value.get_or_init(|| Box::new(Box::new(decoded)))
             }
         };
         let mismatch = "this thread holds the name with a shared value of another type";

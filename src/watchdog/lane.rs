@@ -102,7 +102,7 @@ impl Watchdog {
     }
 
     /// A grant that was forgotten meanwhile is being released, which explains its absence.
-    fn abandon_if_watched(self: &Arc<Self>, grant: &Grant) {
+    fn abandon_if_watched(self: &Arc<Self>, grant: &Arc<Grant>) {
         if grant.is_filed() {
             self.abandon(grant);
         }

@@ -65,12 +65,12 @@ impl Watchdog {
     }
 
     /// Stops watching `grant`. Only the one caller that gets `true` goes on to release it.
-    pub fn forget(&self, grant: &Grant) -> bool {
+    pub fn forget(&self, grant: &Arc<Grant>) -> bool {
         self.state.lock().unfile(grant, None)
     }
 
     /// Ends the lease of a grant that is lost, and frees whatever is left of it.
-    pub fn abandon(self: &Arc<Self>, grant: &Grant) {
+    pub fn abandon(self: &Arc<Self>, grant: &Arc<Grant>) {
         grant.lose();
         if self.forget(grant) {
             self.context.counters.lost.add(1);
@@ -166,7 +166,7 @@ impl Watchdog {
 
 impl State {
     /// Takes `grant` out of its schedule, and returns whether it was in one.
-    fn unfile(&mut self, grant: &Grant, next: Option<Filing>) -> bool {
+    fn unfile(&mut self, grant: &Arc<Grant>, next: Option<Filing>) -> bool {
         let Some(Filing { lane, due }) = grant.refile(next) else { return false };
         self.lanes[lane as usize].schedule.remove(due, grant);
         true

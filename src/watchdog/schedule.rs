@@ -1,15 +1,17 @@
 //! One server's share of the watchdog's work, in order of urgency.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+use by_address::ByAddress;
 
 use crate::backend::Ticket;
 use crate::clock::Moment;
 use crate::grant::Grant;
 
 /// The most renewals, and the most releases, in one exchange.
-const BATCH: usize = 4096;
+const BATCH: usize = 2048;
 
 /// A release that the watchdog repeats until it succeeds or no longer matters.
 pub(super) struct PendingRelease {
@@ -20,8 +22,8 @@ pub(super) struct PendingRelease {
 
 #[derive(Default)]
 pub(super) struct Schedule {
-    /// By due time, then by address to keep the keys apart.
-    grants: BTreeMap<(Moment, usize), Arc<Grant>>,
+    /// By due time, then by address to keep them apart.
+    grants: BTreeSet<(Moment, ByAddress<Arc<Grant>>)>,
     /// By due time, then by the order of arrival.
     releases: BTreeMap<(Moment, u64), PendingRelease>,
     arrivals: u64,
@@ -29,26 +31,26 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn insert(&mut self, due: Moment, grant: Arc<Grant>) {
-        self.grants.insert((due, Arc::as_ptr(&grant).addr()), grant);
+        self.grants.insert((due, ByAddress(grant)));
     }
 
-    pub fn remove(&mut self, due: Moment, grant: &Grant) {
-        self.grants.remove(&(due, std::ptr::from_ref(grant).addr()));
+    pub fn remove(&mut self, due: Moment, grant: &Arc<Grant>) {
+        self.grants.remove(&(due, ByAddress(grant.clone())));
     }
 
     pub fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
-        self.grants.values()
+        self.grants.iter().map(|(_, grant)| &grant.0)
     }
 
     /// If any grant is due, those that are and those soon to be, so that they share an exchange.
     pub fn due_grants(&self, now: Moment) -> Vec<Arc<Grant>> {
         let is_due = |early: Duration, due: Moment| due <= now + early;
-        if !self.grants.keys().next().is_some_and(|&(due, _)| is_due(Duration::ZERO, due)) {
+        if !self.grants.first().is_some_and(|&(due, _)| is_due(Duration::ZERO, due)) {
             return Vec::new();
         }
         (self.grants.iter().take(BATCH))
-            .take_while(|((due, _), grant)| is_due(grant.ticket.lease.duration() / 12, *due))
-            .map(|(_, grant)| grant.clone())
+            .take_while(|(due, grant)| is_due(grant.ticket.lease.duration() / 12, *due))
+            .map(|(_, grant)| grant.0.clone())
             .collect()
     }
 
@@ -67,7 +69,7 @@ impl Schedule {
     }
 
     pub fn next_due(&self) -> Moment {
-        let grant = self.grants.keys().next().map(|key| key.0);
+        let grant = self.grants.first().map(|key| key.0);
         let release = self.releases.keys().next().map(|key| key.0);
         grant.into_iter().chain(release).min().unwrap_or(Moment::NEVER)
     }

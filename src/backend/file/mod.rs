@@ -44,7 +44,7 @@ const SLOWEST_POLL: Duration = Duration::from_millis(500);
 const SWEEP_PAST: usize = 32;
 
 /// A ticket's note, once it may have a record.
-const RECORDED: u64 = 1;
+const RECORDED: u8 = 1;
 
 /// The name of a lock's files: a hash, which is safe on any file system whatever the name.
 struct Key(String);

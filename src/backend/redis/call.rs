@@ -22,7 +22,7 @@ pub(super) struct Call {
 impl Call {
     pub fn new(script: &'static Script, keys: &Keys, name: &str, needs_acks: bool) -> Self {
         let slot = keys.slot(name);
-        let mut parts = Cmd::with_capacity(12, 256 + 4 * name.len());
+        let mut parts = Cmd::with_capacity(10, 192 + 4 * name.len());
         if script.takes_all_keys() {
             keys.add_own(name, slot, &mut parts);
         } else {

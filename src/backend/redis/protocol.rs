@@ -35,17 +35,17 @@ const SHARED_BYTES: usize = 4096;
 
 // The bits of a ticket's note.
 /// The server may have a hold or a place for it.
-const ON_SERVER: u64 = 1;
+const ON_SERVER: u8 = 1;
 /// A request for it got no answer, and may still arrive; or a snapshot may have it in the queue.
-const STRAY_REQUEST: u64 = 2;
+const STRAY_REQUEST: u8 = 2;
 /// A release of it may have run.
-const STRAY_RELEASE: u64 = 4;
+const STRAY_RELEASE: u8 = 4;
 
-fn has(ticket: &Ticket, bit: u64) -> bool {
+fn has(ticket: &Ticket, bit: u8) -> bool {
     ticket.note.load(SeqCst) & bit != 0
 }
 
-fn mark(ticket: &Ticket, bits: u64) {
+fn mark(ticket: &Ticket, bits: u8) {
     ticket.note.fetch_or(bits, SeqCst);
 }
 
