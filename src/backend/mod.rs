@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::clock::Moment;
-use crate::doctor::Finding;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::lease::Confirmation;
 use crate::status::Status;
 

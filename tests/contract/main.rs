@@ -7,6 +7,9 @@
 #![cfg(feature = "serde")]
 
 #[macro_use]
+extern crate support;
+
+#[macro_use]
 mod frame;
 
 mod claims;

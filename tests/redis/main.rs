@@ -1,6 +1,9 @@
 //! What is particular to one Redis server. Each test starts its own.
 
 #[macro_use]
+extern crate support;
+
+#[macro_use]
 mod rig;
 
 mod access;

@@ -94,15 +94,18 @@ fn waiters_that_time_out_during_an_outage_are_not_told_that_the_lock_is_busy() {
 }
 
 #[test]
-fn lock_rides_out_an_outage() {
+fn waits_ride_out_an_outage() {
     let rig = Rig::start();
     let mutex = DistMutex::new(&rig.direct, NAME);
     rig.server.freeze();
     let locker = thread::spawn(move || mutex.claim());
+    let client = rig.direct.clone();
+    let claimer = thread::spawn(move || client.claim_all_timeout(names(3), 3 * SOON));
     thread::sleep(3 * IO_TIMEOUT);
     rig.server.resume();
     locker.join().unwrap().unwrap().unlock().unwrap();
     assert!(!rig.is_held());
+    assert_matches!(claimer.join().unwrap(), Ok(Some(claims)) if claims.len() == 3);
 }
 
 #[test]

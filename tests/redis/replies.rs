@@ -43,8 +43,8 @@ fn batch_whose_replies_are_lost_is_claimed_and_freed() {
     let client = rig.client();
     let rules =
         ["acquire", "release"].map(|it| rig.proxy.on(operation(it), Fault::DropReplyAndCut));
-    let claims = claim_many(&client, &names(50));
-    assert_eq!(keys(&rig.server, "item-*").len(), 50);
+    let claims = claim_many(&client, &names(600));
+    assert_eq!(keys(&rig.server, "item-*").len(), 600);
     client.unlock_many(claims).unwrap();
     assert!(rules.iter().all(|rule| rule.has_fired()));
     assert_eq!(keys(&rig.server, "item-*"), [""; 0]);

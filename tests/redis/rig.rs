@@ -25,22 +25,6 @@ pub const SOON: Duration = Duration::from_secs(10);
 /// Longer than any test.
 pub const AGES: Duration = Duration::from_secs(3600);
 
-/// Asserts that a value matches a pattern, and shows it if not.
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
-        match $value {
-            $pattern $(if $guard)? => {}
-            other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
-        }
-    };
-}
-
-macro_rules! assert_busy {
-    ($attempt:expr) => {
-        assert_matches!($attempt, Err(distmutex::TryLockError::WouldBlock))
-    };
-}
-
 macro_rules! assert_outage {
     ($attempt:expr) => {
         assert_matches!(

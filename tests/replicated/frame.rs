@@ -13,21 +13,6 @@ pub const SOON: Duration = Duration::from_secs(12);
 /// A lease that a test can outlast, and that a loaded machine can still renew.
 pub const BRIEF: Duration = Duration::from_secs(4);
 
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
-        match $value {
-            $pattern $(if $guard)? => {}
-            other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
-        }
-    };
-}
-
-macro_rules! assert_busy {
-    ($attempt:expr) => {
-        assert_matches!($attempt, Err(distmutex::TryLockError::WouldBlock))
-    };
-}
-
 /// Makes a test on each topology of each function that takes a `&impl Topology`.
 macro_rules! on_both_topologies {
     ($($test:ident),+ $(,)?) => {$(

@@ -1,6 +1,9 @@
 //! Redis with replicas, behind Sentinel and as a cluster, through the faults of real servers.
 
 #[macro_use]
+extern crate support;
+
+#[macro_use]
 mod frame;
 
 mod access;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::doctor::Finding;
+use crate::finding::Finding;
 
 /// Emptied at boot or by age.
 const TEMPORARY: [&str; 5] = ["/tmp", "/var/tmp", "/private/tmp", "/run", "/dev/shm"];

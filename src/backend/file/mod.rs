@@ -25,8 +25,8 @@ use super::{
     Ticket, invalid, label,
 };
 use crate::clock::Moment;
-use crate::doctor::Finding;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::lease::Confirmation;
 use crate::settings::IO_TIMEOUT;
 use crate::status::Status;

@@ -7,8 +7,8 @@ use redis::{InfoDict, ProtocolVersion};
 use super::Redis;
 use super::node::{Node, is_too_old, version_in};
 use crate::clock::Moment;
-use crate::doctor::Finding;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::settings::IO_TIMEOUT;
 
 /// Above this share of `maxmemory`, in percent, a refusal of new locks is near.

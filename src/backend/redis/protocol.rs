@@ -16,8 +16,8 @@ use crate::backend::{
     Ask, Backend, Granted, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket, label,
 };
 use crate::clock::Moment;
-use crate::doctor::Finding;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::lease::Confirmation;
 use crate::status::Status;
 

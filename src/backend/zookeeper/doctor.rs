@@ -6,8 +6,8 @@ use zookeeper_client::{CreateMode, Permission};
 
 use super::ZooKeeper;
 use super::link::{Link, failure};
-use crate::doctor::Finding;
 use crate::error::Result;
+use crate::finding::Finding;
 
 impl ZooKeeper {
     /// The leader's clock shows only in the nodes that it makes.

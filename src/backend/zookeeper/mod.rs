@@ -30,8 +30,8 @@ use super::{
     Address, Ask, Backend, Context, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket,
 };
 use crate::clock::Moment;
-use crate::doctor::Finding;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::lease::Confirmation;
 use crate::settings::IO_TIMEOUT;
 use crate::status::Status;

@@ -28,22 +28,6 @@ pub const SOON: Duration = Duration::from_secs(10);
 /// What a loaded machine may add to a time that is promised.
 pub const MARGIN: Duration = Duration::from_secs(2);
 
-/// Asserts that a value matches a pattern, and shows it if not.
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
-        match $value {
-            $pattern $(if $guard)? => {}
-            other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
-        }
-    };
-}
-
-macro_rules! assert_busy {
-    ($attempt:expr) => {
-        assert_matches!($attempt, Err(distmutex::TryLockError::WouldBlock))
-    };
-}
-
 /// Runs `call` on another thread, which is another owner.
 pub fn elsewhere<T: Send>(call: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(call).join().unwrap())

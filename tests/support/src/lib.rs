@@ -3,6 +3,7 @@
 //! Everything listens on loopback, stops when it is dropped or this process dies, and panics when
 //! it cannot do what it was asked. Servers and proxies take `&self`, so threads can share them.
 
+mod assertions;
 mod cargo;
 mod certificates;
 mod child;
