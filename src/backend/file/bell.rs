@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Weak};
-use std::thread;
 
 use nix::sys::stat::Mode;
 use uuid::Uuid;
@@ -13,7 +12,7 @@ use uuid::Uuid;
 use super::disk::{self, At};
 use crate::backend::Wake;
 use crate::error::Result;
-use crate::sync::Mutex;
+use crate::sync::{self, Mutex};
 
 type Wakers = Mutex<HashMap<Uuid, Weak<dyn Wake>>>;
 
@@ -31,8 +30,7 @@ impl Bell {
         let reader = File::open(path).at(path)?;
         let wakers = Arc::new(Wakers::default());
         let heard = wakers.clone();
-        let builder = thread::Builder::new().name("distmutex-listener".into());
-        builder.spawn(move || listen(reader, &heard)).at(path)?;
+        sync::spawn("distmutex-listener", move || listen(reader, &heard)).at(path)?;
         Ok(Self { wakers, _writer })
     }
 

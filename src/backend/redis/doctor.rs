@@ -18,10 +18,7 @@ impl Redis {
     pub(super) fn clock(&self, name: &str, deadline: Moment) -> Result<SystemTime> {
         self.router.topology.prepare(Duration::ZERO, deadline);
         let node = self.router.topology.owner(self.keys().slot(name))?;
-        let mut greeted = node.take(deadline)?;
-        let time = greeted.link.query(&redis::cmd("TIME"), deadline);
-        let (seconds, micros): (u32, u32) = time.inspect_err(|_| node.drop_idle())?;
-        node.put_back(greeted);
+        let (seconds, micros): (u32, u32) = node.query(&redis::cmd("TIME"), deadline)?;
         Ok(UNIX_EPOCH + Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
     }
 

@@ -85,10 +85,7 @@ fn scan_step(node: &Node, cursor: u64, pattern: &str) -> Result<(u64, Vec<Vec<u8
     let deadline = Moment::after(IO_TIMEOUT);
     let mut scan = redis::cmd("SCAN");
     scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000).arg("TYPE").arg("hash");
-    let mut greeted = node.take(deadline)?;
-    let step = greeted.link.query(&scan, deadline).inspect_err(|_| node.drop_idle())?;
-    node.put_back(greeted);
-    Ok(step)
+    node.query(&scan, deadline)
 }
 
 /// Reads `<role> <channel> <label>`.

@@ -9,7 +9,7 @@ use super::target::{Dialer, Endpoint};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::settings::IO_TIMEOUT;
-use crate::sync::{LINGER, linger};
+use crate::sync::{self, LINGER, linger};
 
 /// A read that takes longer has slept.
 const READY_READ: Duration = Duration::from_micros(10);
@@ -119,6 +119,6 @@ pub(super) fn too_late(endpoint: &Endpoint) -> Error {
 }
 
 pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
-    spawned.map(drop).map_err(|error| Error::Backend(format!("cannot start a thread: {error}")))
+    sync::spawn(name, work)
+        .map_err(|error| Error::Backend(format!("cannot start a thread: {error}")))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{InfoDict, ProtocolVersion, Value};
+use redis::{Cmd, FromRedisValue, InfoDict, ProtocolVersion, Value};
 
 use super::Shared;
 use super::carpool::Carpool;
@@ -145,6 +145,14 @@ impl Node {
         self.take_idle().map_or_else(|| self.greet(deadline), Ok)
     }
 
+    /// One plain command, on a connection of the pool.
+    pub fn query<T: FromRedisValue>(&self, command: &Cmd, deadline: Moment) -> Result<T> {
+        let mut greeted = self.take(deadline)?;
+        let answer = greeted.link.query(command, deadline).inspect_err(|_| self.drop_idle())?;
+        self.put_back(greeted);
+        Ok(answer)
+    }
+
     pub fn take_idle(&self) -> Option<Greeted> {
         self.state.lock().idle.pop()
     }
@@ -246,7 +254,7 @@ impl Node {
             }
         }
         for home in homes {
-            let mut command = redis::Cmd::new();
+            let mut command = Cmd::new();
             GREET.begin(&mut command, true);
             command.arg(1).arg(self.shared.keys.common("server", home)).arg(GREET.name).arg(run);
             link.send(&command.get_packed_command(), deadline)?;
