@@ -6,8 +6,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
-use nix::sys::signal::Signal;
-
 use crate::process::Process;
 use crate::{PATIENCE, wait_for};
 
@@ -181,13 +179,13 @@ impl Child {
         self.process.kill();
     }
 
-    /// Stops the child with `SIGSTOP`.
+    /// Stops the child with `SIGSTOP`, and waits until it has stopped.
     pub fn freeze(&self) {
-        self.process.signal(Signal::SIGSTOP);
+        self.process.freeze();
     }
 
     /// Undoes [`freeze`](Self::freeze).
     pub fn resume(&self) {
-        self.process.signal(Signal::SIGCONT);
+        self.process.resume();
     }
 }

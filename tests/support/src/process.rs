@@ -6,9 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use crate::wait_until;
@@ -92,9 +92,21 @@ impl Process {
         Some(status)
     }
 
-    pub fn signal(&self, signal: Signal) {
-        assert!(self.cleanup.is_some(), "{signal} for a process that has ended");
-        kill(Pid::from_raw(self.child.id() as i32), signal).expect("signal the process");
+    /// Returns once every thread has stopped: they run on until one of them takes the signal.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let unreaped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(&self.child)), unreaped))
+            .expect("wait for the process to stop");
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    fn signal(&self, signal: Signal) {
+        assert!(self.cleanup.is_some(), "{signal:?} for a process that has ended");
+        kill_process(Pid::from_child(&self.child), signal).expect("signal the process");
     }
 
     pub fn kill(&mut self) {
@@ -146,8 +158,8 @@ impl Daemon {
         fs::read_to_string(self.folder.join(Self::LOG)).expect("read the log")
     }
 
-    pub fn signal(&self, signal: Signal) {
-        self.process.lock().as_ref().expect("the server was killed").signal(signal);
+    pub fn control(&self, action: fn(&Process)) {
+        action(self.process.lock().as_ref().expect("the server was killed"));
     }
 
     pub fn kill(&self) {
@@ -163,14 +175,14 @@ macro_rules! daemon_controls {
             self.daemon.kill();
         }
 
-        /// Stops the server with `SIGSTOP`: connections stay open and nothing is answered.
+        /// Stops the server with `SIGSTOP`: connections stay open, and no later request is answered.
         pub fn freeze(&self) {
-            self.daemon.signal(nix::sys::signal::Signal::SIGSTOP);
+            self.daemon.control($crate::process::Process::freeze);
         }
 
         /// Undoes [`freeze`](Self::freeze).
         pub fn resume(&self) {
-            self.daemon.signal(nix::sys::signal::Signal::SIGCONT);
+            self.daemon.control($crate::process::Process::resume);
         }
 
         /// Whether the process exists, frozen or not.

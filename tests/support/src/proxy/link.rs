@@ -91,7 +91,7 @@ impl Link {
         thread::spawn(move || {
             // By default each sleep may run 50 µs over: a tenth of a short delay.
             #[cfg(target_os = "linux")]
-            let _ = nix::sys::prctl::set_timerslack(1);
+            let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
             work(&link);
         });
     }
