@@ -84,7 +84,7 @@ pub enum Error {
     #[error("the shared value may or may not have been stored: {0}")]
     StoreUnknown(String),
 
-    /// The value failed to serialize. The stored value stays.
+    /// The value failed to serialize, or would be read back as another. The stored value stays.
     #[error("the shared value cannot be serialized: {0}")]
     Encode(String),
 

@@ -5,16 +5,32 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::hollow::count_hollow_somes;
 use crate::error::{Error, Result};
 
 const FORMAT: u8 = 1;
 
-/// It runs inside `drop`, so a panic of the user's `Serialize` becomes an error.
-pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>> {
+/// MessagePack's byte for `None`, `()` and any `Some` around them.
+const NIL: u8 = 0xc0;
+
+/// Refuses a value that would be read back as another.
+pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(64);
     bytes.push(FORMAT);
-    catch_unwind(AssertUnwindSafe(|| rmp_serde::encode::write_named(&mut bytes, value)))
-        .map_err(|_| Error::Encode("its `Serialize` panicked".into()))?
+    let write = || {
+        rmp_serde::encode::write_named(&mut bytes, value)?;
+        let hollow = if bytes.contains(&NIL) { count_hollow_somes(value)? } else { 0 };
+        // A field's own `deserialize_with` may bring them back.
+        if hollow > 0 && count_hollow_somes(&decode::<T>(&bytes)?)? != hollow {
+            return Err("a `Some` around `None`, `()` or a null would be read back as `None`; \
+                        use an enum in its place"
+                .into());
+        }
+        Ok::<_, Box<dyn std::error::Error>>(())
+    };
+    // This runs inside `drop`.
+    catch_unwind(AssertUnwindSafe(write))
+        .map_err(|_| Error::Encode("its `Serialize` or `Deserialize` panicked".into()))?
         .map_err(|error| Error::Encode(error.to_string()))?;
     Ok(bytes)
 }
@@ -36,7 +52,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use fastrand::Rng;
-    use serde::Deserialize;
+    use serde::{Deserialize, Deserializer};
 
     use super::*;
 
@@ -99,6 +115,57 @@ mod tests {
             let map: BTreeMap<_, _> = (0..length).map(entry).collect();
             assert_eq!(round_trip(&map), map);
         }
+    }
+
+    fn is_refused<T: Serialize + DeserializeOwned>(value: T) -> bool {
+        matches!(encode(&value), Err(Error::Encode(why)) if why.contains("read back as `None`"))
+    }
+
+    #[test]
+    fn some_that_would_be_read_as_none_is_refused_wherever_it_is() {
+        #[derive(Serialize, Deserialize)]
+        struct Newtype(());
+        #[derive(Serialize, Deserialize)]
+        struct Pair(u8, Option<()>);
+        #[derive(Serialize, Deserialize)]
+        struct Named {
+            flag: Option<()>,
+        }
+        #[derive(Serialize, Deserialize)]
+        enum Variant {
+            Newtype(Option<()>),
+            Pair(u8, Option<()>),
+            Named { flag: Option<()> },
+        }
+        let flag = Some(());
+        assert!(is_refused(flag) && is_refused(Some(None::<u8>)) && is_refused(Some(Newtype(()))));
+        assert!(is_refused(vec![None, flag]) && is_refused((1, flag)));
+        assert!(is_refused(BTreeMap::from([(flag, 1)])) && is_refused(BTreeMap::from([(1, flag)])));
+        assert!(is_refused(Pair(1, flag)) && is_refused(Named { flag }));
+        for variant in [Variant::Newtype(flag), Variant::Pair(1, flag), Variant::Named { flag }] {
+            assert!(is_refused(variant));
+        }
+    }
+
+    #[test]
+    fn some_that_is_read_back_is_kept() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Marker;
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Patch {
+            #[serde(
+                default,
+                skip_serializing_if = "Option::is_none",
+                deserialize_with = "present"
+            )]
+            note: Option<Option<u8>>,
+        }
+        fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
+            Deserialize::deserialize(from).map(Some)
+        }
+        let patches = [None, Some(None), Some(Some(NIL))].map(|note| Patch { note });
+        let value = (patches, Some(Marker), Some(Ok::<_, u8>(())), Some([None::<u8>]), None::<()>);
+        assert_eq!(round_trip(&value), value);
     }
 
     #[test]

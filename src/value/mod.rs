@@ -4,6 +4,8 @@ mod cell;
 #[cfg(feature = "serde")]
 pub(crate) mod format;
 #[cfg(feature = "serde")]
+mod hollow;
+#[cfg(feature = "serde")]
 mod shared;
 
 use std::sync::Arc;

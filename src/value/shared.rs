@@ -35,7 +35,7 @@ struct Decoded<T> {
 }
 
 impl Shared {
-    pub fn new(initial: &impl Serialize, health: Arc<Health>) -> Self {
+    pub fn new<T: Serialize + DeserializeOwned>(initial: &T, health: Arc<Health>) -> Self {
         Self { initial: encode(initial).map(Arc::new), health, seen: AtomicU64::new(0) }
     }
 
@@ -80,7 +80,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Source<T> for Shared {
     }
 }
 
-impl<T: Serialize + Send + 'static> HoldValue for Decoded<T> {
+impl<T: Serialize + DeserializeOwned + Send + 'static> HoldValue for Decoded<T> {
     fn changes(&self) -> Result<Option<Vec<u8>>> {
         let loan = Loan::new(self.cell.clone());
         let bytes = encode(loan.get().map_err(|_| Error::Encode("it is still borrowed".into()))?)?;

@@ -244,6 +244,11 @@ fn value_that_fails_to_serialize_is_refused(site: &Site) {
     }
 }
 
+fn value_that_would_be_read_back_as_another_is_refused(site: &Site) {
+    let error = refusal(site, &site.client(), Some(Some(1)), Some(None));
+    assert_matches!(error, Error::Encode(why) if why.contains("use an enum"));
+}
+
 fn value_that_does_not_decode_is_an_error_and_stays(site: &Site) {
     store(site, "text".to_owned());
     let client = site.client();
@@ -273,6 +278,7 @@ guard_cases!(
         drop_that_cannot_store_poisons_and_tells_flush,
         background_release_never_applies_to_a_changed_value,
         value_that_fails_to_serialize_is_refused,
+        value_that_would_be_read_back_as_another_is_refused,
         value_that_does_not_decode_is_an_error_and_stays,
     ],
 );
