@@ -3,8 +3,8 @@
 -- For each name: id, lease, role, label, '1' if it wants the value, and a beat, which is
 --   ''   to try only,  '<n>' to queue if need be,  '=<n>' to keep a place that it is known to have.
 -- The names must be distinct.
--- Answers: the token | {'value', token, version, bytes} | {'queued', ms until a lease may end}
---   | {'foreign', place in the queue} | {'refused'} | {'kind', the others' role} | {'data'}
+-- Answers: the token | {'value', token, the value unless it is large}
+--   | {'queued', ms until a lease may end} | {'foreign', place in the queue} | {'refused'} | {'kind', the others' role} | {'data'}
 --
 -- This half takes the free mutexes in the fewest commands. Only if others are left does the script
 -- go on to `acquire_busy.lua`: merely defining its functions takes longer than a free lock.

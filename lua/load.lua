@@ -1,7 +1,4 @@
--- Reads each shared value. Answers {version, bytes}.
+-- Reads the shared value of one name. Answers nil for a large one, which the client has just read
+-- by itself.
 
-local answers = {}
-for index = 1, NAMES do
-  answers[index] = { read_value(KEYS[VALUE + index]) }
-end
-return answers
+return { read_value(KEYS[VALUE + 1]) }

@@ -1,7 +1,7 @@
 -- Frees or withdraws each attempt, and hands the lock to whoever is next.
 --
 -- For each name: id; for how long to refuse a request of this id that is still on its way, or '';
--- and 'shared' if its role is, or else '', or 'store' followed by a value's version and bytes.
+-- and 'shared' if its role is, or else '', or 'store' followed by a version and a value.
 -- Answers 1 if it was a holder or, with a value, if that is stored; otherwise 0.
 --
 -- This half takes the holders out. Only if there is more to do does the script go on to

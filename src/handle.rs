@@ -74,7 +74,7 @@ impl<T> Handle<T> {
                 Ok((cell.clone(), (role != Role::Read).then(|| self.health.clone()).flatten()))
             }
             // A panic discards the changes, so there is nothing to poison.
-            Data::Shared(source) => Ok((source.clone().open(entry.hold())?, None)),
+            Data::Shared(source) => Ok((source.clone().open(entry.hold(), limit)?, None)),
         });
         match opened {
             Ok((cell, poison)) => Ok(Some(Guard::new(entry.poisoning(poison), cell))),

@@ -3,7 +3,6 @@
 -- Both expire when nobody beats.
 
 local SILENCE = 3500 -- milliseconds: three missed beats
-local INLINE_BYTES = 65536 -- a larger value would hold up the client's other messages
 
 ---@class Name
 ---@field lock string
@@ -95,12 +94,9 @@ local function serve(name, holders, caller)
     elseif is_live and has_listener(channel) then
       -- The message goes last: a script that fails keeps what it has published.
       local message = id .. ' ' .. grant(name, holders, id, lease, who) .. ' ' .. beat
-      if wants_value == '1' and (unless_wrong_type('HSTRLEN', name.value, 'data') or 0) <= INLINE_BYTES then
-        local version, bytes = read_value(name.value)
-        message = message .. ' ' .. version .. ' ' .. bytes
-      end
+      local value = wants_value == '1' and read_value(name.value)
       -- If it is denied, the waiter's next beat finds the grant.
-      redis.pcall(PUBLISH, channel, message)
+      redis.pcall(PUBLISH, channel, value and message .. ' ' .. value or message)
     end
   end
   return callers_token

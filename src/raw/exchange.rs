@@ -129,6 +129,20 @@ impl Core {
         }
     }
 
+    /// Reads the value of `grant`. As part of a wait it rides out an outage, unless cancelled.
+    #[cfg(feature = "serde")]
+    pub(super) fn load(&self, grant: &Grant, limit: Moment) -> Result<Stored> {
+        retry(limit.min(Moment::after(OUTAGE_LIMIT)), |deadline| {
+            let loaded = self.backend.load(&grant.ticket.name, deadline);
+            // Read after the lease's end, it might be a later holder's.
+            grant.check()?;
+            match loaded {
+                Err(error) if error.is_transient() && self.is_cancelled() => Err(Error::Cancelled),
+                loaded => loaded,
+            }
+        })
+    }
+
     /// Stores `value` and keeps the lock. A failure ends the grant.
     pub(super) fn store(&self, grant: &Arc<Grant>, value: &Stored) -> Result<()> {
         let send = |deadline| self.backend.store(&grant.ticket, value, deadline);

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use once_cell::race::OnceBox;
 
-use super::{Core, Slot, retry};
+use super::{Core, Slot};
 use crate::backend::{Role, Stored};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Ledger};
-use crate::settings::IO_TIMEOUT;
 
 const DISCARDED: Error =
     Error::ValueAccess("the changes were not stored, because of a panic or a nested `discard`");
@@ -103,21 +102,16 @@ impl Hold {
         self.is_discarded.store(true, Ordering::Relaxed);
     }
 
-    /// The shared value as the last holder left it.
+    /// The shared value as the last holder left it. If it did not come with the grant, it is
+    /// loaded by `limit`.
     #[cfg(feature = "serde")]
-    pub fn stored(&self) -> Result<Stored> {
-        self.ledger().map(Ledger::latest)
+    pub fn stored(&self, limit: Moment) -> Result<Stored> {
+        let load = || self.core().load(&self.grant, limit).map(Ledger::new).map(Box::new);
+        self.grant.ledger.get_or_try_init(load).map(Ledger::latest)
     }
 
-    fn ledger(&self) -> Result<&Ledger> {
-        if let Some(ledger) = self.grant.ledger.get() {
-            return Ok(ledger);
-        }
-        let load = |deadline| self.core().backend.load(&self.slot.name, deadline);
-        let value = retry(Moment::after(IO_TIMEOUT), load)?;
-        // Read after the lease's end, it might be a later holder's.
-        self.grant.check()?;
-        Ok(self.grant.ledger.get_or_init(|| Box::new(Ledger::new(value))))
+    fn ledger(&self) -> &Ledger {
+        self.grant.ledger.get().expect("a change was staged in it")
     }
 
     pub(super) fn reenter(&self, role: Role) -> Result<()> {
@@ -243,9 +237,9 @@ impl Hold {
             }
             Remainder::Release => core.release(grant, None),
             Remainder::Commit(change) => {
-                self.ledger()?.commit(change, |value| core.store(grant, value))
+                self.ledger().commit(change, |value| core.store(grant, value))
             }
-            Remainder::CommitAndRelease => self.ledger()?.close(|value| core.release(grant, value)),
+            Remainder::CommitAndRelease => self.ledger().close(|value| core.release(grant, value)),
         }
     }
 }

@@ -11,6 +11,7 @@ mod shared;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::raw::Hold;
 
@@ -26,8 +27,8 @@ pub(crate) enum Data<T> {
 
 /// Hides the `serde` bounds of a shared value from the handle's methods.
 pub(crate) trait Source<T>: Send + Sync {
-    /// The value that belongs to `hold`.
-    fn open(self: Arc<Self>, hold: &Hold) -> Result<Arc<BorrowCell<T>>>;
+    /// The value that belongs to `hold`. The call that locks must return by `limit`.
+    fn open(self: Arc<Self>, hold: &Hold, limit: Moment) -> Result<Arc<BorrowCell<T>>>;
 }
 
 impl<T> Data<T> {

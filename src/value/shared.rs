@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::format::{decode, encode};
 use super::{BorrowCell, Health, Loan, Source};
+use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::raw::{Hold, HoldValue};
 use crate::sync::Mutex;
@@ -44,8 +45,12 @@ impl Shared {
         self.seen.fetch_update(Relaxed, Relaxed, |seen| (seen > version).then_some(0)).is_ok()
     }
 
-    fn decode<T: Serialize + DeserializeOwned>(&self, hold: &Hold) -> Result<Decoded<T>> {
-        let stored = hold.stored()?;
+    fn decode<T: Serialize + DeserializeOwned>(
+        &self,
+        hold: &Hold,
+        limit: Moment,
+    ) -> Result<Decoded<T>> {
+        let stored = hold.stored(limit)?;
         if self.has_seen_later_than(stored.version) {
             return Err(Error::ValueRolledBack(hold.slot.name.to_string()));
         }
@@ -62,11 +67,11 @@ impl Shared {
 }
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Source<T> for Shared {
-    fn open(self: Arc<Self>, hold: &Hold) -> Result<Arc<BorrowCell<T>>> {
+    fn open(self: Arc<Self>, hold: &Hold, limit: Moment) -> Result<Arc<BorrowCell<T>>> {
         let value: &dyn Any = match hold.value.get() {
             Some(value) => &**value,
             None => {
-                let decoded = self.decode::<T>(hold)?;
+                let decoded = self.decode::<T>(hold, limit)?;
                 &**hold.value.get_or_init(|| Box::new(Box::new(decoded)))
             }
         };

@@ -5,6 +5,7 @@ use support::redis::Value;
 use support::{Fault, Proxy, Redis, operation, wait_until};
 
 use crate::input::refusal;
+use crate::large_values::text;
 use crate::rig::{
     AGES, BEAT, LEASE, NAME, builder, calls, claim, claim_many, keys, names, waiter, waiting,
     within,
@@ -50,6 +51,9 @@ fn use_mutexes_and_values(first: &Client, second: &Client) {
     assert_eq!(*other.join().unwrap(), 2);
     assert_eq!(second.peek(NAME), Ok(Some(2)));
     DistMutex::shared(second, NAME, 0).remove().unwrap();
+    let large = DistMutex::shared(first, "large", String::new());
+    *large.lock().unwrap() = text('a');
+    assert!(*large.lock().unwrap() == text('a'));
 
     let fixed = DistMutex::new(&first.with_lease(Lease::fixed(AGES)), NAME);
     let _guards = (fixed.lock().unwrap(), fixed.lock().unwrap());

@@ -1,13 +1,13 @@
 //! The stored layout, spelled out. Running clients and stored values depend on it: if one of these
 //! tests fails, the change cannot be rolled out beside the last release.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
 use distmutex::{Client, DistMutex, DistRwLock, DistSemaphore, Error, Kind, Lease};
 use serde::{Deserialize, Serialize};
-use support::redis::{Commands, cmd};
+use support::redis::Commands;
 use support::{Fault, Proxy, Redis, operation};
 
 use crate::rig::{AGES, NAME, builder, claim, keys, waiter};
@@ -80,7 +80,7 @@ fn keys_have_their_names_and_types_and_only_some_last() {
         ("app:distmutex:removed", "string", false),
         ("app:distmutex:server", "string", false),
         (TOKENS, "string", false),
-        (VALUE, "hash", false),
+        (VALUE, "string", false),
         (WAITERS, "hash", true),
         ("app:distmutex:withdrawn", "zset", true),
         (LOCK, "hash", true),
@@ -176,10 +176,12 @@ fn waiter_in_this_layout_is_granted_the_lock_and_told() {
     assert_eq!(channel.get_message().unwrap().get_payload_bytes(), message);
 }
 
+fn versioned(version: u64, data: &[u8]) -> Vec<u8> {
+    [format!("{version} ").as_bytes(), data].concat()
+}
+
 fn write_value(server: &Redis, data: &[u8]) {
-    let mut write = cmd("HSET");
-    write.arg(VALUE).arg("version").arg(GRANTED * 1024).arg("data").arg(data);
-    write.exec(&mut server.connection()).unwrap();
+    server.connection().set(VALUE, versioned(GRANTED * 1024, data)).unwrap()
 }
 
 #[test]
@@ -201,10 +203,9 @@ fn value_is_written_in_this_layout() {
     let mutex = DistMutex::shared(&connect(server.url()), NAME, Stock::default());
     let mut guard = mutex.lock().unwrap();
     *guard = stock();
-    let version = guard.fencing_token().to_string().into_bytes();
+    let version = guard.fencing_token();
     guard.unlock().unwrap();
-    let fields: HashMap<String, Vec<u8>> = server.connection().hgetall(VALUE).unwrap();
-    assert_eq!(fields, [("version".into(), version), ("data".into(), STOCK.to_vec())].into());
+    assert_eq!(server.query::<Vec<u8>>(&["GET", VALUE]), versioned(version, STOCK));
 }
 
 #[test]
@@ -214,7 +215,20 @@ fn value_of_a_later_format_is_an_error_and_stays() {
     write_value(&server, &later);
     let mutex = DistMutex::shared(&connect(server.url()), NAME, Stock::default());
     assert_matches!(mutex.lock(), Err(Error::Decode(why)) if why.contains("version"));
-    assert_eq!(server.query::<Vec<u8>>(&["HGET", VALUE, "data"]), later);
+    assert_eq!(server.query::<Vec<u8>>(&["GET", VALUE]), versioned(GRANTED * 1024, &later));
+}
+
+#[test]
+fn other_data_in_a_values_place_is_an_error_and_stays() {
+    let server = Redis::start();
+    let mutex = DistMutex::shared(&connect(server.url()), NAME, 0);
+    for write in [["SET", VALUE, "100"], ["RPUSH", VALUE, "100"]] {
+        server.run(&write);
+        let before: Vec<u8> = server.query(&["DUMP", VALUE]);
+        assert_matches!(mutex.lock(), Err(Error::Decode(_)));
+        assert_eq!(server.query::<Vec<u8>>(&["DUMP", VALUE]), before);
+        mutex.remove().unwrap();
+    }
 }
 
 #[test]

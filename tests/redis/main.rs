@@ -9,6 +9,7 @@ mod rig;
 mod access;
 mod addresses;
 mod input;
+mod large_values;
 mod layout;
 mod memory;
 mod outages;

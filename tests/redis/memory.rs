@@ -12,7 +12,7 @@ fn set(server: &Redis, setting: &str, value: &str) {
     server.run(&["CONFIG", "SET", setting, value]);
 }
 
-fn fill(server: &Redis) {
+pub fn fill(server: &Redis) {
     set(server, "maxmemory", "1");
     assert_eq!(server.try_query::<()>(&["SET", "more", "data"]).unwrap_err().code(), Some("OOM"));
 }

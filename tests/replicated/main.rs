@@ -10,6 +10,7 @@ mod access;
 mod acknowledgement;
 mod failover;
 mod input;
+mod large_values;
 mod load;
 mod migration;
 mod outages;

@@ -15,8 +15,17 @@ pub(super) struct Call {
     pub needs_acks: bool,
     /// Whether it may go in one script with the calls of other threads.
     pub may_share: bool,
+    pub errand: Option<Box<Errand>>,
     /// Its keys, then its arguments.
     parts: Cmd,
+}
+
+/// A plain command that goes just before a call's script, which then has no other name. It is not
+/// redirected and may fail unseen, so the script's answer says what became of it.
+pub(super) struct Errand {
+    /// The command's key, and the script's last.
+    pub key: String,
+    pub command: Cmd,
 }
 
 impl Call {
@@ -28,12 +37,16 @@ impl Call {
         } else {
             parts.arg(keys.lock(name));
         }
-        Self { script, slot, needs_acks, may_share: false, parts }
+        Self { script, slot, needs_acks, may_share: false, errand: None, parts }
     }
 
     pub fn arg(mut self, arg: impl redis::ToRedisArgs) -> Self {
         self.parts.arg(arg);
         self
+    }
+
+    pub fn after(self, errand: Errand) -> Self {
+        Self { errand: Some(Box::new(errand)), ..self }
     }
 
     pub fn shared_if(self, may_share: bool) -> Self {
@@ -49,14 +62,13 @@ impl Call {
 }
 
 /// Splits `calls`, in order, into those that one run of a script takes.
-pub(super) fn runs<'a>(
-    calls: &'a [&'a Call],
-    keys: &Keys,
-) -> impl Iterator<Item = &'a [&'a Call]> + Clone {
+pub(super) fn runs<'a>(calls: &'a [&'a Call], keys: &Keys) -> impl Iterator<Item = &'a [&'a Call]> {
     let is_cluster = keys.is_cluster;
     (calls.chunk_by(move |a, b| {
         // While a slot migrates only a script with one key is sure to run, and renewals must.
         std::ptr::eq(a.script, b.script)
+            && a.errand.is_none()
+            && b.errand.is_none()
             && (!is_cluster || (a.slot == b.slot && a.script.takes_all_keys()))
     }))
     .flat_map(|alike| alike.chunks(NAMES_PER_SCRIPT))
@@ -64,12 +76,12 @@ pub(super) fn runs<'a>(
 
 /// Adds one run's keys and arguments, as `lua/common/call.lua` takes them, to a begun `command`.
 pub(super) fn add_run(run: &[&Call], keys: &Keys, flags: &str, channel: &str, command: &mut Cmd) {
-    let Call { script, slot, .. } = *run[0];
+    let Call { script, slot, ref errand, .. } = *run[0];
     let (common, own): (&[_], _) = match script.takes_all_keys() {
         true => (&["tokens", "removed", "withdrawn"], 4),
         false => (&[], 1),
     };
-    command.arg(common.len() + run.len() * own);
+    command.arg(common.len() + run.len() * own + errand.iter().len());
     for part in common {
         command.arg(keys.common(part, slot));
     }
@@ -77,6 +89,7 @@ pub(super) fn add_run(run: &[&Call], keys: &Keys, flags: &str, channel: &str, co
     for _ in 0..own {
         parts.iter_mut().filter_map(Iterator::next).for_each(|key| _ = command.arg(key));
     }
+    command.arg(errand.as_ref().map(|errand| &errand.key));
     command.arg(script.name).arg(flags).arg(channel);
     parts.into_iter().flatten().for_each(|arg| _ = command.arg(arg));
 }

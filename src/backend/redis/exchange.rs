@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 /// A script's answer for one name.
 pub(super) struct Answer {
     pub value: Value,
+    /// The bytes that the call's errand was answered with.
+    pub fetched: Option<Vec<u8>>,
     pub sent_at: Moment,
     /// Whether enough replicas have what the script wrote.
     pub acked: Result<()>,
@@ -49,13 +51,21 @@ pub(super) struct Exchange {
     route: Route,
     greeted: Greeted,
     sent_at: Moment,
-    /// How many names each script has.
-    scripts: Vec<usize>,
+    scripts: Vec<Sent>,
     needs_acks: bool,
     tenure: Option<Tenure>,
     awaited_acks: u32,
     recounts: bool,
 }
+
+/// One run of a script.
+struct Sent {
+    names: usize,
+    has_errand: bool,
+}
+
+/// What the server said to a script, and the bytes that it gave to the errand before it.
+type Replies = (Value, Option<Vec<u8>>);
 
 impl Exchange {
     pub fn send(
@@ -77,12 +87,15 @@ impl Exchange {
         }
         let channel = keys.channel_suffix(node.home().unwrap_or_default());
 
-        let runs = runs(calls, keys);
-        let scripts: Vec<_> = runs.clone().map(<[_]>::len).collect();
+        let mut scripts = Vec::new();
         let mut packed = Vec::new();
         let mut command = Cmd::with_capacity(32, 1024);
         let mut loaded = None;
-        for run in runs {
+        for run in runs(calls, keys) {
+            scripts.push(Sent { names: run.len(), has_errand: run[0].errand.is_some() });
+            if let Some(errand) = &run[0].errand {
+                errand.command.write_packed_command(&mut packed);
+            }
             if route.is_asking {
                 redis::cmd("ASKING").write_packed_command(&mut packed);
             }
@@ -119,13 +132,14 @@ impl Exchange {
         let is_subscribed = node.is_subscribed.load(std::sync::atomic::Ordering::Relaxed);
         node.put_back(self.greeted);
 
-        let mut outcomes = Vec::with_capacity(self.scripts.iter().sum());
-        for (reply, names) in replies.into_iter().zip(self.scripts) {
+        let mut outcomes = Vec::with_capacity(self.scripts.iter().map(|sent| sent.names).sum());
+        for ((reply, mut fetched), Sent { names, .. }) in replies.into_iter().zip(self.scripts) {
             let failure = match reply {
                 Value::Array(values) if values.len() == names => {
                     let (sent_at, acked) = (self.sent_at, &acked);
                     let answer = |value| Answer {
                         value,
+                        fetched: fetched.take(),
                         sent_at,
                         acked: acked.clone(),
                         in_grace,
@@ -144,17 +158,22 @@ impl Exchange {
         Ok(outcomes)
     }
 
-    fn read(&mut self, deadline: Moment) -> Result<(Vec<Value>, Result<()>)> {
+    fn read(&mut self, deadline: Moment) -> Result<(Vec<Replies>, Result<()>)> {
         let (node, link) = (&self.route.node, &mut self.greeted.link);
         let mut replies = Vec::with_capacity(self.scripts.len());
-        for _ in &self.scripts {
+        for sent in &self.scripts {
+            let fetched = match sent.has_errand.then(|| link.receive(deadline)).transpose()? {
+                Some(Value::BulkString(bytes)) => Some(bytes),
+                _ => None,
+            };
             if self.route.is_asking {
                 link.receive(deadline)?;
             }
-            replies.push(match replies.is_empty() {
+            let reply = match replies.is_empty() && !sent.has_errand {
                 true => link.receive_first(self.sent_at, deadline)?,
                 false => link.receive(deadline)?,
-            });
+            };
+            replies.push((reply, fetched));
         }
         if let Some(tenure) = &self.tenure {
             tenure.check(node, link, deadline)?;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use redis::Value;
-
 use super::Redis;
 use super::call::Call;
+use super::exchange::Answer;
 use super::failure::unexpected;
 use super::node::Node;
 use super::protocol::parse;
@@ -21,9 +20,9 @@ use crate::status::{Holder, Status, Waiter};
 type Description = (u64, i64, Vec<Vec<u8>>, Vec<Vec<u8>>);
 
 impl Redis {
-    pub(super) fn query(&self, call: Call, deadline: Moment) -> Result<Value> {
+    pub(super) fn query(&self, call: Call, deadline: Moment) -> Result<Answer> {
         self.router.topology.prepare(Duration::ZERO, deadline);
-        Ok(self.router.run(vec![call], deadline).remove(0)?.value)
+        Ok(self.router.run(vec![call], deadline).remove(0)?)
     }
 
     pub(super) fn not_a_lock(&self, name: &str) -> Error {
@@ -76,7 +75,7 @@ impl Redis {
 
     pub(super) fn break_hold(&self, name: &str, token: u64, deadline: Moment) -> Result<bool> {
         let call = Call::new(&FORCE_UNLOCK, self.keys(), name, false).arg(token);
-        let is_freed: Option<bool> = parse(self.query(call, deadline)?)?;
+        let is_freed: Option<bool> = parse(self.query(call, deadline)?.value)?;
         is_freed.ok_or_else(|| self.not_a_lock(name))
     }
 }

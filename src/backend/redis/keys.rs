@@ -68,17 +68,22 @@ impl Keys {
         if self.prefix.is_empty() { slot_of(name) } else { slot_of(&self.lock(name)) }
     }
 
-    /// Adds the lock, queue, waiters and value of `name`. They carry a tag on every topology, so
-    /// that stored values can move to a cluster.
+    /// Adds the lock, queue, waiters and value of `name`.
     pub fn add_own(&self, name: &str, slot: u16, command: &mut Cmd) {
         let mut key = String::with_capacity(self.prefix.len() + name.len() + 32);
         key.extend([&self.prefix, name]);
         command.arg(&key);
         for part in ["queue:", "waiters:", "value:"] {
-            key.truncate(self.prefix.len());
-            key.extend([RESERVED, part, tag_of(slot), name]);
+            key.clear();
+            key.extend(self.own(part, name, slot));
             command.arg(&key);
         }
+    }
+
+    /// The pieces of a key beside the lock. It has a tag on every topology, so that stored values
+    /// can move to a cluster.
+    pub fn own<'a>(&'a self, part: &'a str, name: &'a str, slot: u16) -> [&'a str; 5] {
+        [&self.prefix, RESERVED, part, tag_of(slot), name]
     }
 
     /// A key that many names share: one for the server, or on a cluster one for each slot.

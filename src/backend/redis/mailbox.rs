@@ -1,12 +1,13 @@
 //! The queued tickets of one client, and the news that arrives for them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::value;
 use crate::backend::{Stored, Wake};
 use crate::clock::Moment;
 
@@ -20,7 +21,7 @@ struct Place {
     handover: Option<Handover>,
 }
 
-/// A release script's message: `<id> <token> <beat>`, then `<version> <bytes>` if they fit.
+/// A release script's message: `<id> <token> <beat>`, then the value unless it is large.
 pub(super) struct Handover {
     pub token: u64,
     /// When the last beat that the server saw was sent. The lease began after that.
@@ -33,19 +34,13 @@ pub(super) fn beat_number(sent: Moment) -> u128 {
     (sent - Moment::START).as_micros()
 }
 
-/// A value as the scripts give it, where no bytes stand for no value.
-pub(super) fn stored(version: &str, bytes: Vec<u8>) -> Stored {
-    let bytes = (!bytes.is_empty()).then(|| Arc::new(bytes));
-    Stored { version: version.parse().unwrap_or(0), bytes }
-}
-
 fn parse(message: &[u8]) -> Option<(Uuid, Handover)> {
-    let mut parts = message.splitn(5, |&byte| byte == b' ');
+    let mut parts = message.splitn(4, |&byte| byte == b' ');
     let mut word = || str::from_utf8(parts.next()?).ok();
     let id = word()?.split(':').next()?.parse().ok()?;
     let token = word()?.parse().ok()?;
     let since = Moment::START + Duration::from_micros(word()?.parse().ok()?);
-    let value = word().zip(parts.next()).map(|(version, bytes)| stored(version, bytes.to_vec()));
+    let value = parts.next().map(|text| value::from_text(text.to_vec()));
     Some((id, Handover { token, since, value }))
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `protocol`, `inspect`, `mailbox` | What the scripts of `lua/` are asked, and what they answer |
+//! | `protocol`, `inspect`, `mailbox`, `value` | What the scripts of `lua/` are asked, and what they answer |
 //! | `router`, `carpool`, `exchange` | Bringing a call to its primary, with others if it can, and waiting for the replicas |
 //! | `topology` | Knowing the primaries: one server, Sentinel or Cluster |
 //! | `node`, `listener`, `link` | The connections to one server |
@@ -23,6 +23,7 @@ mod router;
 mod scripts;
 mod target;
 mod topology;
+mod value;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -10,8 +10,9 @@ use super::Redis;
 use super::call::Call;
 use super::exchange::Answer;
 use super::failure::{Failure, Fate, unexpected};
-use super::mailbox::{Handover, beat_number, stored};
-use super::scripts::{ACQUIRE, LOAD, RELEASE, RENEW, STORE, Script};
+use super::mailbox::{Handover, beat_number};
+use super::scripts::{ACQUIRE, RELEASE, RENEW, STORE, Script};
+use super::value;
 use crate::backend::{
     Ask, Backend, Granted, HANDOVER_BITS, Progress, Release, Renewal, Stored, Ticket, label,
 };
@@ -40,6 +41,8 @@ const ON_SERVER: u8 = 1;
 const STRAY_REQUEST: u8 = 2;
 /// A release of it may have run.
 const STRAY_RELEASE: u8 = 4;
+/// A script did not find its draft, so its large values go inside the script.
+const NO_DRAFTS: u8 = 8;
 
 fn has(ticket: &Ticket, bit: u8) -> bool {
     ticket.note.load(SeqCst) & bit != 0
@@ -98,14 +101,12 @@ impl Backend for Redis {
 
     fn store(&self, ticket: &Ticket, value: &Stored, deadline: Moment) -> Result<()> {
         self.router.topology.prepare(Duration::ZERO, deadline);
-        let call = with_value(self.call(&STORE, ticket, true), value);
-        self.end_write(self.router.run(vec![call], deadline).remove(0))
+        let call = self.with_value(self.call(&STORE, ticket, true), ticket, value);
+        self.end_write(ticket, self.router.run(vec![call], deadline).remove(0))
     }
 
     fn load(&self, name: &str, deadline: Moment) -> Result<Stored> {
-        let call = Call::new(&LOAD, self.keys(), name, false);
-        let (version, bytes): (String, _) = parse(self.query(call, deadline)?)?;
-        Ok(stored(&version, bytes))
+        value::loaded(self.query(value::load(self.keys(), name), deadline)?)
     }
 
     fn status(&self, name: &str, deadline: Moment) -> Result<Status> {
@@ -227,8 +228,8 @@ impl Redis {
         let number: u64 = parse(next())?;
         if tag == "value" {
             answer.acked?;
-            let value = stored(&parse::<String>(next())?, parse(next())?);
-            return Ok(self.granted(ask, number, answer.sent_at, Some(value)));
+            let value = parse::<Option<_>>(next())?.map(value::from_text);
+            return Ok(self.granted(ask, number, answer.sent_at, value));
         }
 
         let now = Moment::now();
@@ -270,11 +271,11 @@ impl Redis {
             true => call.arg(millis(ticket.lease.duration().max(TOMBSTONE))),
             false => call.arg(""),
         };
-        let size = release.value.and_then(|value| value.bytes.as_deref()).map_or(0, Vec::len);
+        let size = release.value.map_or(0, value::size);
         let call =
             call.shared_if(release.held && !has(ticket, STRAY_RELEASE) && size <= SHARED_BYTES);
         Step::Send(match release.value {
-            Some(value) => with_value(call.arg("store"), value),
+            Some(value) => self.with_value(call.arg("store"), ticket, value),
             None => call.arg(if ticket.role.is_shared() { "shared" } else { "" }),
         })
     }
@@ -285,7 +286,7 @@ impl Redis {
             mark(ticket, STRAY_RELEASE);
         }
         if release.value.is_some() {
-            return self.end_write(answer);
+            return self.end_write(ticket, answer);
         }
         let answer = answer?;
         if parse(answer.value)? || !release.held || has(ticket, STRAY_RELEASE) {
@@ -294,12 +295,20 @@ impl Redis {
         Err(self.not_holder(answer.in_grace))
     }
 
-    fn end_write(&self, answer: Result<Answer, Failure>) -> Result<()> {
+    fn with_value(&self, call: Call, ticket: &Ticket, value: &Stored) -> Call {
+        value::write(call, value, self.keys(), &ticket.name, !has(ticket, NO_DRAFTS))
+    }
+
+    fn end_write(&self, ticket: &Ticket, answer: Result<Answer, Failure>) -> Result<()> {
         let unknown = |error: Error| Error::StoreUnknown(error.to_string());
         let answer = answer.map_err(|failure| match failure.fate {
             Fate::NotRun => failure.error,
             Fate::Aborted | Fate::Unanswered => unknown(failure.error),
         })?;
+        if matches!(&answer.value, Value::BulkString(word) if word == b"no draft") {
+            mark(ticket, NO_DRAFTS);
+            return Err(Error::Unavailable("the server did not keep the value's draft".into()));
+        }
         if !parse::<bool>(answer.value).map_err(unknown)? {
             return Err(self.not_holder(answer.in_grace));
         }
@@ -314,8 +323,4 @@ impl Redis {
         self.router.shared.context.alarm.raise();
         Error::Unavailable("the server has restarted and forgotten the lock".into())
     }
-}
-
-fn with_value(call: Call, value: &Stored) -> Call {
-    call.arg(value.version).arg(value.bytes.as_deref().map_or(&[][..], Vec::as_slice))
 }

@@ -25,11 +25,11 @@ pub(super) static ACQUIRE: Script = script!("acquire":
     "common/basics" "common/call" "common/token" "common/value" "acquire"
     "common/holders" "common/queue" "acquire_busy");
 pub(super) static RELEASE: Script = script!("release":
-    "common/basics" "common/call" "common/value" "common/redisson" "release"
-    "common/token" "common/holders" "common/queue" "release_busy");
+    "common/basics" "common/call" "common/write" "common/redisson" "release"
+    "common/token" "common/value" "common/holders" "common/queue" "release_busy");
 pub(super) static RENEW: Script = script!("renew": "common/basics" "common/holders" "renew");
 pub(super) static STORE: Script =
-    script!("store": "common/basics" "common/call" "common/value" "store");
+    script!("store": "common/basics" "common/call" "common/write" "store");
 pub(super) static LOAD: Script =
     script!("load": "common/basics" "common/call" "common/value" "load");
 pub(super) static STATUS: Script = script!("status":

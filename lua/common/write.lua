@@ -1,0 +1,53 @@
+-- Storing a shared value. A large one does not pass through Lua: the client has just set it as a
+-- draft that expires, and the script has one name, the draft as an eighth key, and 'draft' in the
+-- value's place.
+
+local DRAFT = NAMES == 1 and KEYS[8]
+
+---@param key string
+---@return string?
+local function version_at(key)
+  return (unless_wrong_type('GETRANGE', key, '0', '19') or ''):match('^(%d+) ')
+end
+
+-- A full memory has refused it, or a late packet has replaced it. Nothing has been done yet.
+if DRAFT and version_at(DRAFT) ~= ARGV[#ARGV - 1] then
+  return { 'no draft' }
+end
+
+--- Versions are too large for Lua's numbers.
+---@param a string
+---@param b string
+local function is_later(a, b)
+  return #a > #b or (#a == #b and a > b)
+end
+
+--- Stores `value`, or removes the stored one if it is empty. Returns whether `version` is in
+--- effect, which for a repeat it is even though the writer has let go of the lock.
+---@param key string
+---@param version string
+---@param value string
+---@param is_holder boolean
+local function write_value(key, version, value, is_holder)
+  local stored = version_at(key)
+  local removed = value == '' and (call('GET', REMOVED) or '0')
+  local is_repeat = (removed and not stored and version == removed) or (not removed and version == stored)
+  if not (is_holder or is_repeat) or (stored and is_later(stored, version)) then
+    if DRAFT then
+      call('DEL', DRAFT)
+    end
+    return false
+  end
+  -- A repeat writes too, since WAIT covers only its own connection's writes.
+  if removed then
+    call('DEL', key)
+    call('SET', REMOVED, is_later(removed, version) and removed or version)
+  elseif DRAFT then
+    -- In this order, so that a script that fails between them leaves no value that expires.
+    call('PERSIST', DRAFT)
+    call('RENAME', DRAFT, key)
+  else
+    call('SET', key, value)
+  end
+  return true
+end

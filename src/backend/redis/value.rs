@@ -1,0 +1,80 @@
+//! A shared value's way to and from the server, which for a large one leads past Lua.
+
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use super::call::{Call, Errand};
+use super::exchange::Answer;
+use super::keys::Keys;
+use super::protocol::parse;
+use super::scripts::LOAD;
+use crate::backend::Stored;
+use crate::error::{Error, Result};
+use crate::settings::IO_TIMEOUT;
+
+/// As in `lua/common/value.lua`.
+const INLINE_BYTES: usize = 65536;
+
+pub(super) fn size(value: &Stored) -> usize {
+    value.bytes.as_deref().map_or(0, Vec::len)
+}
+
+/// Reads `<version> <bytes>`, where no bytes stand for no value. Other text is kept whole, for
+/// decoding to refuse.
+pub(super) fn from_text(mut text: Vec<u8>) -> Stored {
+    let split = text.iter().position(|&byte| byte == b' ').and_then(|space| {
+        str::from_utf8(&text[..space]).ok()?.parse().ok().map(|version| (version, space + 1))
+    });
+    let (version, start) = split.unwrap_or_default();
+    text.drain(..start);
+    Stored { version, bytes: (!text.is_empty()).then(|| Arc::new(text)) }
+}
+
+/// Adds the arguments of `lua/common/write.lua`.
+pub(super) fn write(call: Call, value: &Stored, keys: &Keys, name: &str, may_draft: bool) -> Call {
+    let call = call.arg(value.version);
+    let Some(bytes) = &value.bytes else { return call.arg("") };
+    let text = [format!("{} ", value.version).as_bytes(), bytes].concat();
+    if text.len() <= INLINE_BYTES || !may_draft {
+        return call.arg(text);
+    }
+    let key = keys.own("draft:", name, call.slot).concat();
+    let mut command = Cmd::set(&key, text);
+    command.arg("PX").arg(IO_TIMEOUT.as_millis() as u64);
+    call.arg("draft").after(Errand { key, command })
+}
+
+pub(super) fn load(keys: &Keys, name: &str) -> Call {
+    let call = Call::new(&LOAD, keys, name, false);
+    let key = keys.own("value:", name, call.slot).concat();
+    call.after(Errand { command: Cmd::get(&key), key })
+}
+
+pub(super) fn loaded(answer: Answer) -> Result<Stored> {
+    let text = parse::<Option<Vec<u8>>>(answer.value)?.or(answer.fetched);
+    text.map(from_text).ok_or_else(|| Error::Unavailable("the value changed as it was read".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &[u8]) -> (u64, Option<Vec<u8>>) {
+        let Stored { version, bytes } = from_text(text.to_vec());
+        (version, bytes.map(Arc::unwrap_or_clone))
+    }
+
+    #[test]
+    fn version_ends_at_the_first_space() {
+        assert_eq!(read(b"42 \x01 7 "), (42, Some(b"\x01 7 ".to_vec())));
+        assert_eq!(read(b"42 "), (42, None));
+    }
+
+    #[test]
+    fn foreign_text_is_never_taken_for_a_missing_value() {
+        for text in [&b"?"[..], b"42", b" ", b"text ", b"\xff ", b"99999999999999999999 "] {
+            assert_eq!(read(text), (0, Some(text.to_vec())));
+        }
+    }
+}
