@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use support::{Cluster, Port, Redis, Sentinel};
+use support::{Cluster, Port, Proxy, Redis, Sentinel};
 
 use crate::frame::{Finished, Site};
 
@@ -39,6 +39,21 @@ fn server_that_connect_refuses_is_explained_in_full() {
     assert_finds(&report, &["ok version", "FAULT eviction", "FAULT connection"]);
     assert_finds(&report, &advice);
     assert_finds(&site.call("doctor --allow-eviction").exits(0), &["warning eviction"]);
+}
+
+#[test]
+fn server_that_is_too_old_is_a_fault_and_is_refused() {
+    let server = Redis::start();
+    let proxy = Proxy::start(server.port());
+    proxy.rewrite_replies(|reply| {
+        let field = b"redis_version:";
+        if let Some(start) = reply.windows(field.len()).position(|bytes| bytes == field) {
+            reply[start + field.len()] = b'5';
+        }
+    });
+    let report = Site::at(proxy.url()).call("doctor").exits(78);
+    assert_finds(&report, &["FAULT version", "-> upgrade the server", "FAULT connection"]);
+    assert!(report.out.contains("6.2 or later is needed"));
 }
 
 #[test]
