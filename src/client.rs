@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::builder::ClientBuilder;
 use crate::clock::Moment;
@@ -149,7 +150,17 @@ impl Client {
         stored.bytes.map(|bytes| crate::value::format::decode(&bytes)).transpose()
     }
 
-    pub(crate) fn inspect<T>(
+    /// The wall clock of the server that keeps `name`. All clients read the same clock there,
+    /// however far apart their own are. On files it is this machine's.
+    ///
+    /// # Errors
+    ///
+    /// A bad name, or a failure of the back end.
+    pub fn server_time(&self, name: impl AsRef<str>) -> Result<SystemTime, Error> {
+        self.inspect(name.as_ref(), |name, deadline| self.core.backend.time(name, deadline))
+    }
+
+    fn inspect<T>(
         &self,
         name: &str,
         call: impl Fn(&str, Moment) -> Result<T, Error>,

@@ -1,7 +1,7 @@
 //! Checking whether a back end is fit to keep locks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::backend::{self, Context};
 use crate::builder::ClientBuilder;
@@ -107,16 +107,4 @@ fn trip(client: &Client, name: &str) -> Result<Finding> {
         let advice = "each lock and unlock takes about as long; use a nearer or less busy server";
         Finding::warning("round trip", fact, advice)
     })
-}
-
-impl Client {
-    /// The wall clock of the server that keeps `name`. All clients read the same clock there,
-    /// however far apart their own are. On files it is this machine's.
-    ///
-    /// # Errors
-    ///
-    /// A bad name, or a failure of the back end.
-    pub fn server_time(&self, name: impl AsRef<str>) -> Result<SystemTime, Error> {
-        self.inspect(name.as_ref(), |name, deadline| self.core.backend.time(name, deadline))
-    }
 }

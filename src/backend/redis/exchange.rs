@@ -82,8 +82,8 @@ impl Exchange {
         }
         let sent_at = Moment::now();
         let mut flags = String::from(if greeted.is_sharded { "sharded" } else { "" });
-        if sent_at < greeted.grace_ends {
-            flags += &format!(" grace {}", greeted.grace_ends_on_server);
+        if sent_at < greeted.grace.ends {
+            flags += &format!(" grace {}", greeted.grace.ends_on_server);
         }
         let channel = keys.channel_suffix(node.home().unwrap_or_default());
 
@@ -128,7 +128,7 @@ impl Exchange {
     pub fn receive(mut self, deadline: Moment) -> Result<Vec<Outcome>, Failure> {
         let node = self.route.node.clone();
         let (replies, acked) = self.read(deadline).map_err(|error| broken(&node, error))?;
-        let in_grace = self.sent_at < self.greeted.grace_ends;
+        let in_grace = self.sent_at < self.greeted.grace.ends;
         let is_subscribed = node.is_subscribed.load(std::sync::atomic::Ordering::Relaxed);
         node.put_back(self.greeted);
 
@@ -205,14 +205,14 @@ impl Exchange {
 
 fn wait_to_send(calls: &[&Call], greeted: &Greeted, deadline: Moment) -> Result<()> {
     let (server, now) = (&greeted.link.endpoint, Moment::now());
-    if now < greeted.grace_ends && calls.iter().any(|call| call.script.waits_out_grace()) {
-        if greeted.grace_ends >= deadline {
-            let left = greeted.grace_ends - now;
+    if now < greeted.grace.ends && calls.iter().any(|call| call.script.waits_out_grace()) {
+        if greeted.grace.ends >= deadline {
+            let left = greeted.grace.ends - now;
             return Err(Error::Unavailable(format!(
                 "{server} has just started, and holders have {left:.1?} more to take their locks back"
             )));
         }
-        std::thread::sleep(greeted.grace_ends - now);
+        std::thread::sleep(greeted.grace.ends - now);
     }
     if now >= deadline { Err(too_late(server)) } else { Ok(()) }
 }

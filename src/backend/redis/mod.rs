@@ -85,7 +85,7 @@ impl Redis {
         let nodes = self.router.topology.primaries();
         let greet = |node: &node::Node| {
             let greeted = node.take(deadline)?;
-            let grace_ends = greeted.grace_ends;
+            let grace_ends = greeted.grace.ends;
             node.put_back(greeted);
             Ok(grace_ends)
         };

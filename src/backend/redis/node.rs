@@ -36,8 +36,8 @@ pub(super) struct Node {
 #[derive(Default)]
 struct State {
     idle: Vec<Greeted>,
-    /// The run of the server that was last greeted, and the end of its grace.
-    run: Option<(String, (Moment, u64))>,
+    /// The run of the server that was last greeted.
+    run: Option<(String, Grace)>,
     /// The first and the last slot that it serves. They place our marker and channel on it.
     homes: Vec<u16>,
     /// As Sentinel or the cluster lists them.
@@ -51,10 +51,25 @@ struct State {
 /// A connection to a server that has been checked. A restart breaks it, so what it knows holds.
 pub(super) struct Greeted {
     pub link: Link,
-    pub grace_ends: Moment,
-    /// In microseconds of the server's clock.
-    pub grace_ends_on_server: u64,
+    pub grace: Grace,
     pub is_sharded: bool,
+}
+
+/// The time after a server's start in which holders take their locks back. The default is over.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Grace {
+    pub ends: Moment,
+    /// In microseconds of the server's clock.
+    pub ends_on_server: u64,
+}
+
+impl Grace {
+    /// `since` and `now` are on the server's clock.
+    fn of(length: Duration, since: u64, now: u64) -> Self {
+        let ends_on_server = since + nanos(length) / 1000;
+        let left = Duration::from_micros(ends_on_server.saturating_sub(now));
+        Self { ends: Moment::after(left), ends_on_server }
+    }
 }
 
 pub(super) fn version_in(info: &InfoDict) -> Vec<u32> {
@@ -184,23 +199,18 @@ impl Node {
         // The second part changes when a replica is promoted, which also loses writes.
         let run = [field("run_id"), field("master_replid2")].concat();
         let known = self.state.lock().run.clone();
-        let (grace_ends, grace_ends_on_server) = match &known {
-            Some((known, grace_ends)) if *known == run => *grace_ends,
+        let grace = match &known {
+            Some((known, grace)) if *known == run => *grace,
             _ => {
-                let grace_ends = self.grace_ends(&mut link, &run, deadline)?;
-                self.state.lock().run = Some((run, grace_ends));
+                let grace = self.grace(&mut link, &run, deadline)?;
+                self.state.lock().run = Some((run, grace));
                 if known.is_some() {
                     self.shared.context.alarm.raise();
                 }
-                grace_ends
+                grace
             }
         };
-        Ok(Greeted {
-            link,
-            grace_ends,
-            grace_ends_on_server,
-            is_sharded: self.shared.keys.is_cluster && version[0] >= 7,
-        })
+        Ok(Greeted { link, grace, is_sharded: self.shared.keys.is_cluster && version[0] >= 7 })
     }
 
     fn check(&self, version: &[u32], field: &dyn Fn(&str) -> String) -> Result<()> {
@@ -240,17 +250,17 @@ impl Node {
         Err(Error::Unsuitable(fault))
     }
 
-    fn grace_ends(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<(Moment, u64)> {
-        let grace = self.shared.context.settings.restart_grace;
-        if grace.is_zero() {
-            return Ok((Moment::START, 0));
+    fn grace(&self, link: &mut Link, run: &str, deadline: Moment) -> Result<Grace> {
+        let length = self.shared.context.settings.restart_grace;
+        if length.is_zero() {
+            return Ok(Grace::default());
         }
         let mut homes = self.state.lock().homes.clone();
         if homes.is_empty() && self.shared.keys.is_cluster {
             // A redirection can be the first news of a promotion.
             homes = self.topology()?.homes_at(link, deadline)?;
             if homes.is_empty() {
-                return Ok((Moment::START, 0));
+                return Ok(Grace::default());
             }
         }
         for home in homes {
@@ -263,14 +273,13 @@ impl Node {
                 Value::ServerError(error) if error.code() == "ASK" => {}
                 answer => {
                     let (since, now): (u64, u64) = link.parse(answer)?;
-                    let ends = since + nanos(grace) / 1000;
-                    let left = Duration::from_micros(ends.saturating_sub(now));
-                    return Ok((Moment::after(left), ends));
+                    return Ok(Grace::of(length, since, now));
                 }
             }
         }
         // With no marker to say since when it answers, it may be since now.
         let (seconds, micros): (u64, u64) = link.query(&redis::cmd("TIME"), deadline)?;
-        Ok((Moment::after(grace), seconds * 1_000_000 + micros + nanos(grace) / 1000))
+        let now = seconds * 1_000_000 + micros;
+        Ok(Grace::of(length, now, now))
     }
 }
