@@ -30,7 +30,7 @@ struct Decoded<T> {
     version: u64,
     /// The value as this process encodes it. The stored bytes would not do for comparing: a map's
     /// order differs, and so do the fields of another version of the type.
-    baseline: Option<Vec<u8>>,
+    baseline: Option<Arc<Vec<u8>>>,
     /// All that opened it, since the hold's last guard may belong to any of them or to none.
     handles: Mutex<Vec<Arc<Shared>>>,
 }
@@ -61,6 +61,7 @@ impl Shared {
         let value = decode(&bytes)?;
         let may_change = !hold.grant.ticket.role.is_shared();
         let baseline = may_change.then(|| encode(&value)).transpose()?;
+        let baseline = baseline.map(|ours| if ours == *bytes { bytes } else { Arc::new(ours) });
         let cell = Arc::new(BorrowCell::new(value));
         Ok(Decoded { cell, version, baseline, handles: Mutex::default() })
     }
@@ -89,7 +90,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> HoldValue for Decoded<T> 
     fn changes(&self) -> Result<Option<Vec<u8>>> {
         let loan = Loan::new(self.cell.clone());
         let bytes = encode(loan.get().map_err(|_| Error::Encode("it is still borrowed".into()))?)?;
-        Ok(Some(bytes).filter(|bytes| self.baseline.as_ref() != Some(bytes)))
+        Ok(Some(bytes).filter(|bytes| self.baseline.as_deref() != Some(bytes)))
     }
 
     fn stored(&self, written: Option<u64>) {

@@ -1,8 +1,9 @@
 //! A shared value's way to and from the server, which for a large one leads past Lua.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use redis::Cmd;
+use redis::{Cmd, RedisWrite, ToRedisArgs};
 
 use super::call::{Call, Errand};
 use super::exchange::Answer;
@@ -31,17 +32,28 @@ pub(super) fn from_text(mut text: Vec<u8>) -> Stored {
     Stored { version, bytes: (!text.is_empty()).then(|| Arc::new(text)) }
 }
 
+/// What [`from_text`] reads, or nothing for a removal.
+struct Text<'a>(&'a Stored);
+
+impl ToRedisArgs for Text<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let mut text = out.writer_for_next_arg();
+        if let Some(bytes) = &self.0.bytes {
+            let written = write!(text, "{} ", self.0.version).and_then(|()| text.write_all(bytes));
+            written.expect("it writes to memory");
+        }
+    }
+}
+
 /// Adds the arguments of `lua/common/write.lua`.
 pub(super) fn write(call: Call, value: &Stored, keys: &Keys, name: &str, may_draft: bool) -> Call {
     let call = call.arg(value.version);
-    let Some(bytes) = &value.bytes else { return call.arg("") };
-    let text = [format!("{} ", value.version).as_bytes(), bytes].concat();
-    if text.len() <= INLINE_BYTES || !may_draft {
-        return call.arg(text);
+    if size(value) <= INLINE_BYTES || !may_draft {
+        return call.arg(Text(value));
     }
     let key = keys.own("draft:", name, call.slot).concat();
-    let mut command = Cmd::set(&key, text);
-    command.arg("PX").arg(IO_TIMEOUT.as_millis() as u64);
+    let mut command = Cmd::with_capacity(5, key.len() + size(value) + 64);
+    command.arg("SET").arg(&key).arg(Text(value)).arg("PX").arg(IO_TIMEOUT.as_millis() as u64);
     call.arg("draft").after(Errand { key, command })
 }
 
