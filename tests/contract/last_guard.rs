@@ -32,7 +32,9 @@ fn serializing_the_value_cannot_reenter_the_ending_hold(site: &Site) {
     struct Relocking;
     impl Serialize for Relocking {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            OUTCOME.set(SAME_NAME.take().map(|lock| lock.lock().map(drop)));
+            if let Some(lock) = SAME_NAME.take() {
+                OUTCOME.set(Some(lock.lock().map(drop)));
+            }
             serializer.serialize_unit()
         }
     }

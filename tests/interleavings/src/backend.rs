@@ -9,7 +9,7 @@ mod role;
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use shuttle::rand::{Rng, thread_rng};
 use uuid::Uuid;
@@ -191,6 +191,10 @@ pub(crate) trait Backend: Send + Sync {
 
     fn force_unlock(&self, _name: &str, _token: u64, _: Moment) -> Result<bool> {
         Err(Error::Unsupported("force_unlock".into()))
+    }
+
+    fn time(&self, _name: &str, _: Moment) -> Result<SystemTime> {
+        Err(Error::Unsupported("time".into()))
     }
 
     fn expires_tickets(&self) -> bool {
