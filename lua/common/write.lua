@@ -22,6 +22,15 @@ local function is_later(a, b)
   return #a > #b or (#a == #b and a > b)
 end
 
+--- A hardened server may refuse either command, and must not be left with a value that expires.
+---@param key string
+local function keep_draft(key)
+  if type(redis.pcall('PERSIST', DRAFT)) == 'table' or redis.pcall('RENAME', DRAFT, key).err then
+    call('SET', key, call('GET', DRAFT))
+    call('DEL', DRAFT)
+  end
+end
+
 --- Stores `value`, or removes the stored one if it is empty. Returns whether `version` is in
 --- effect, which for a repeat it is even though the writer has let go of the lock.
 ---@param key string
@@ -43,9 +52,7 @@ local function write_value(key, version, value, is_holder)
     call('DEL', key)
     call('SET', REMOVED, is_later(removed, version) and removed or version)
   elseif DRAFT then
-    -- In this order, so that a script that fails between them leaves no value that expires.
-    call('PERSIST', DRAFT)
-    call('RENAME', DRAFT, key)
+    keep_draft(key)
   else
     call('SET', key, value)
   end

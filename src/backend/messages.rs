@@ -106,3 +106,9 @@ pub(crate) struct Stored {
     pub version: u64,
     pub bytes: Option<Arc<Vec<u8>>>,
 }
+
+impl Stored {
+    pub fn size(&self) -> usize {
+        self.bytes.as_deref().map_or(0, Vec::len)
+    }
+}

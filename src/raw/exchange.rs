@@ -15,6 +15,9 @@ use crate::sync;
 
 const RETRY: Duration = Duration::from_millis(25);
 
+/// On the slowest link that a large value is given time for: 8 Mbit/s.
+const TIME_PER_BYTE: Duration = Duration::from_micros(1);
+
 /// Long enough to repeat a request whose reply was lost.
 pub(super) const TWO_TRIES: Duration = IO_TIMEOUT.saturating_mul(2);
 
@@ -43,6 +46,7 @@ pub(crate) fn retry<T>(deadline: Moment, mut call: impl FnMut(Moment) -> Result<
 impl Core {
     /// One attempt for each ticket, made twice if the first meets a stale connection.
     pub(super) fn ask(&self, asks: &[Ask<'_>], deadline: Moment) -> Vec<Result<Reply>> {
+        let asked_at = Moment::now();
         let mut answers = self.backend.acquire(asks, deadline);
         let failed = |answer: &Result<Progress>| answer.as_ref().is_err_and(Error::is_transient);
         if answers.iter().any(failed) && deadline.remaining() > RETRY {
@@ -53,7 +57,7 @@ impl Core {
             failures.zip(second).for_each(|(answer, second)| *answer = second);
         }
         let reply = |(ask, answer): (&Ask<'_>, Result<Progress>)| match answer? {
-            Progress::Granted(granted) => self.accept(ask, granted, deadline),
+            Progress::Granted(granted) => self.accept(ask, granted, asked_at, deadline),
             Progress::Queued(ask_at) => Ok(Reply::Queued(ask_at)),
             Progress::Refused => {
                 let _ = self.withdraw(ask.ticket.clone(), deadline);
@@ -63,9 +67,19 @@ impl Core {
         asks.iter().zip(answers).map(reply).collect()
     }
 
-    fn accept(&self, ask: &Ask<'_>, granted: Granted, deadline: Moment) -> Result<Reply> {
+    fn accept(
+        &self,
+        ask: &Ask<'_>,
+        granted: Granted,
+        asked_at: Moment,
+        deadline: Moment,
+    ) -> Result<Reply> {
         let Ask { ticket, thread, .. } = *ask;
-        let Granted { token, confirmation, value } = granted;
+        let Granted { token, confirmation, mut value } = granted;
+        // Before the lease is judged, so that it cannot be a later holder's.
+        if ask.wants_value && value.is_none() {
+            value = Some(self.load(ticket, deadline)?);
+        }
         let lease = ticket.lease;
         let mut now = Moment::now();
         let mut term = Term::begin(lease, confirmation, now);
@@ -74,7 +88,13 @@ impl Core {
             let extension = lease.duration();
             let (held, thread) = (term.check(now), thread.clone());
             let renewal = Renewal { ticket, token, extension, held, depth: 1, thread };
+            let too_slow =
+                || Error::Unavailable(format!("answers take longer than the lease, {extension:?}"));
             let confirmation = match self.backend.renew(&[renewal], deadline).remove(0) {
+                // Another place in the queue would end the same way, without end.
+                Err(Error::LeaseLost) if Moment::now() - asked_at >= extension => {
+                    return Err(too_slow());
+                }
                 Err(Error::LeaseLost) if ask.waker.is_some() => {
                     self.watchdog.release(ticket.clone());
                     return Ok(Reply::PlaceLost);
@@ -84,10 +104,7 @@ impl Core {
             now = Moment::now();
             term = Term::begin(lease, confirmation, now);
             if !term.check(now) {
-                let lease = lease.duration();
-                return Err(Error::Unavailable(format!(
-                    "answers take longer than the lease, {lease:?}"
-                )));
+                return Err(too_slow());
             }
         }
         let turn_ends = now + self.settings().turn;
@@ -129,18 +146,10 @@ impl Core {
         }
     }
 
-    /// Reads the value of `grant`. As part of a wait it rides out an outage, unless cancelled.
-    #[cfg(feature = "serde")]
-    pub(super) fn load(&self, grant: &Grant, limit: Moment) -> Result<Stored> {
-        retry(limit.min(Moment::after(OUTAGE_LIMIT)), |deadline| {
-            let loaded = self.backend.load(&grant.ticket.name, deadline);
-            // Read after the lease's end, it might be a later holder's.
-            grant.check()?;
-            match loaded {
-                Err(error) if error.is_transient() && self.is_cancelled() => Err(Error::Cancelled),
-                loaded => loaded,
-            }
-        })
+    /// Reads a value that did not come with its grant.
+    pub(super) fn load(&self, ticket: &Ticket, deadline: Moment) -> Result<Stored> {
+        let deadline = deadline.min(Moment::after(IO_TIMEOUT));
+        retry(deadline, |deadline| self.backend.load(&ticket.name, deadline))
     }
 
     /// Stores `value` and keeps the lock. A failure ends the grant.
@@ -158,14 +167,16 @@ impl Core {
         send: impl Fn(Moment) -> Result<()>,
     ) -> Result<()> {
         let patience = grant.valid_until().remaining().clamp(TWO_TRIES, OUTAGE_LIMIT);
+        let limit = Moment::after(patience);
+        let upload = TIME_PER_BYTE * value.size() as u32;
         let mut doubt = None;
-        let outcome = retry(Moment::after(patience), |deadline| {
+        let outcome = retry(limit, |deadline| {
             // The lock may be gone because an unanswered try has freed it, which `send` can tell.
             match self.confirm(grant, deadline) {
                 Err(Error::LeaseLost) if doubt.is_some() => {}
                 confirmed => confirmed?,
             }
-            send(deadline).inspect_err(|error| {
+            send(limit.min(deadline + upload)).inspect_err(|error| {
                 if matches!(error, Error::StoreUnknown(_)) {
                     doubt = Some(error.clone());
                 }

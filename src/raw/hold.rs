@@ -102,11 +102,15 @@ impl Hold {
         self.is_discarded.store(true, Ordering::Relaxed);
     }
 
-    /// The shared value as the last holder left it. If it did not come with the grant, it is
-    /// loaded by `limit`.
+    /// The shared value as the last holder left it. If the grant was taken for a handle without
+    /// one, it is loaded by `limit`.
     #[cfg(feature = "serde")]
     pub fn stored(&self, limit: Moment) -> Result<Stored> {
-        let load = || self.core().load(&self.grant, limit).map(Ledger::new).map(Box::new);
+        let load = || {
+            let value = self.core().load(&self.grant.ticket, limit)?;
+            // Read after the lease's end, it might be a later holder's.
+            self.grant.check().map(|()| Box::new(Ledger::new(value)))
+        };
         self.grant.ledger.get_or_try_init(load).map(Ledger::latest)
     }
 

@@ -3,10 +3,10 @@
 use std::thread;
 
 use distmutex::{Claim, Client, DistMutex, Error, Lease};
-use support::{Fault, Request, command, operation, wait_for, wait_until};
+use support::{Fault, Request, Rule, command, operation, wait_for, wait_until};
 
 use crate::memory::fill;
-use crate::rig::{AGES, IO_TIMEOUT, NAME, Rig, keys, waiting, within};
+use crate::rig::{AGES, BEAT, IO_TIMEOUT, LEASE, NAME, Rig, keys, waiting, within};
 
 const INLINE_BYTES: usize = 64 << 10;
 
@@ -172,10 +172,39 @@ fn draft_whose_script_never_arrives_expires() {
 }
 
 #[test]
-fn lock_rides_out_an_outage_between_the_grant_and_the_value() {
+fn server_that_refuses_to_keep_a_draft_stores_the_value_all_the_same() {
+    for refused in ["-persist", "-rename"] {
+        let rig = rig_with_value();
+        rig.server.run(&["ACL", "SETUSER", "default", refused]);
+        changed(&rig.direct, 'b').unlock().unwrap();
+        assert_stored(&rig, 'b');
+        assert_eq!(drafts(&rig), [""; 0]);
+    }
+}
+
+#[test]
+fn slow_upload_is_waited_for_and_not_sent_again() {
     let rig = rig_with_value();
-    let document = document(&rig.client().with_lease(Lease::renewed(AGES)));
-    let lost = [(); 2].map(|()| rig.proxy.on(operation("load"), Fault::Swallow));
+    let mut held = document(&rig.client()).claim().unwrap();
+    *held = "x".repeat(12 << 20);
+    let upload = rig.proxy.on(command("SET"), Fault::HoldRequest);
+    let unlocking = thread::spawn(|| held.unlock());
+    upload.wait();
+    thread::sleep(IO_TIMEOUT + BEAT);
+    upload.release();
+    assert_eq!(unlocking.join().unwrap(), Ok(()));
+    assert_eq!(rig.proxy.count(command("SET")), 1);
+}
+
+fn lose_loads(rig: &Rig, count: usize) -> Vec<Rule> {
+    (0..count).map(|_| rig.proxy.on(operation("load"), Fault::Swallow)).collect()
+}
+
+#[test]
+fn lock_rides_out_an_outage_of_the_value_that_outlasts_its_lease() {
+    let rig = rig_with_value();
+    let document = document(&rig.renewing_client());
+    let lost = lose_loads(&rig, 2);
     assert!(*document.lock().unwrap() == text('a'));
     assert!(lost[1].has_fired());
 }
@@ -183,10 +212,41 @@ fn lock_rides_out_an_outage_between_the_grant_and_the_value() {
 #[test]
 fn try_lock_keeps_its_bound_and_frees_the_lock_when_the_value_does_not_come() {
     let rig = rig_with_value();
-    let document = document(&rig.client());
-    for _ in 0..10 {
-        rig.proxy.on(operation("load"), Fault::Swallow);
+    lose_loads(&rig, 10);
+    for lease in [LEASE / 2, AGES] {
+        let document = document(&rig.client().with_lease(Lease::renewed(lease)));
+        assert_outage!(within(IO_TIMEOUT, || document.try_lock().map(drop)));
+        rig.wait_until_free();
     }
-    assert_outage!(within(IO_TIMEOUT, || document.try_lock().map(drop)));
+}
+
+#[test]
+fn thread_behind_one_whose_value_does_not_come_is_told_of_the_outage() {
+    let rig = rig_with_value();
+    let client = rig.client();
+    let lost = lose_loads(&rig, 50);
+    let (first, second) = (document(&client), document(&client));
+    let first = thread::spawn(move || *first.lock().unwrap() == text('a'));
+    lost[0].wait();
+    assert_outage!(second.lock_timeout(BEAT).map(drop));
+    lost.iter().for_each(Rule::cancel);
+    assert!(first.join().unwrap());
+}
+
+#[test]
+fn cancelling_ends_a_wait_for_the_value_but_not_a_try() {
+    let rig = rig_with_value();
+    let client = rig.client();
+    let lost = lose_loads(&rig, 50);
+    let waiter = document(&client);
+    let waiter = thread::spawn(move || waiter.lock().map(drop));
+    lost[0].wait();
+    client.cancel_waits();
+    assert_eq!(waiter.join().unwrap(), Err(Error::Cancelled));
+    lost.iter().for_each(Rule::cancel);
     rig.wait_until_free();
+
+    let broken = rig.proxy.on(operation("load"), Fault::Reset);
+    assert!(*document(&client).try_lock().unwrap() == text('a'));
+    assert!(broken.has_fired());
 }

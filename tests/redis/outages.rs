@@ -179,3 +179,16 @@ fn store_on_a_closed_connection_still_reports_a_lost_lock() {
     assert_eq!(guard.unlock(), Err(Error::LeaseLost));
     assert_eq!(rig.direct.peek::<i32>(NAME), Ok(None));
 }
+
+#[test]
+fn lease_that_is_shorter_than_a_round_trip_is_an_outage_that_says_so() {
+    let rig = Rig::start();
+    let mutex = DistMutex::new(&rig.client().with_lease(Lease::renewed(TIMEOUT / 50)), NAME);
+    rig.proxy.set_latency(TIMEOUT / 10);
+    for attempt in [mutex.try_lock(), mutex.lock_timeout(TIMEOUT)] {
+        assert_matches!(
+            attempt,
+            Err(TryLockError::Error(Error::Unavailable(why))) if why.contains("than the lease")
+        );
+    }
+}

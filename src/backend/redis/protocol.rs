@@ -271,7 +271,7 @@ impl Redis {
             true => call.arg(millis(ticket.lease.duration().max(TOMBSTONE))),
             false => call.arg(""),
         };
-        let size = release.value.map_or(0, value::size);
+        let size = release.value.map_or(0, Stored::size);
         let call =
             call.shared_if(release.held && !has(ticket, STRAY_RELEASE) && size <= SHARED_BYTES);
         Step::Send(match release.value {

@@ -17,10 +17,6 @@ use crate::settings::IO_TIMEOUT;
 /// As in `lua/common/value.lua`.
 const INLINE_BYTES: usize = 65536;
 
-pub(super) fn size(value: &Stored) -> usize {
-    value.bytes.as_deref().map_or(0, Vec::len)
-}
-
 /// Reads `<version> <bytes>`, where no bytes stand for no value. Other text is kept whole, for
 /// decoding to refuse.
 pub(super) fn from_text(mut text: Vec<u8>) -> Stored {
@@ -48,11 +44,11 @@ impl ToRedisArgs for Text<'_> {
 /// Adds the arguments of `lua/common/write.lua`.
 pub(super) fn write(call: Call, value: &Stored, keys: &Keys, name: &str, may_draft: bool) -> Call {
     let call = call.arg(value.version);
-    if size(value) <= INLINE_BYTES || !may_draft {
+    if value.size() <= INLINE_BYTES || !may_draft {
         return call.arg(Text(value));
     }
     let key = keys.own("draft:", name, call.slot).concat();
-    let mut command = Cmd::with_capacity(5, key.len() + size(value) + 64);
+    let mut command = Cmd::with_capacity(5, key.len() + value.size() + 64);
     command.arg("SET").arg(&key).arg(Text(value)).arg("PX").arg(IO_TIMEOUT.as_millis() as u64);
     call.arg("draft").after(Errand { key, command })
 }
