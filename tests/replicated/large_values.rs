@@ -56,7 +56,7 @@ fn no_write_is_lost_while_the_slot_moves() {
     let client = cluster.client();
     replace(&client, "0");
     thread::scope(|scope| {
-        let migration = scope.spawn(|| (0..3).for_each(|_| _ = cluster.migrate(NAME)));
+        let migration = scope.spawn(|| (0..3).for_each(|_| cluster.migrate(NAME)));
         for digit in (0..).take_while(|&turn| turn == 0 || !migration.is_finished()) {
             let [old, new] = [digit, digit + 1].map(|digit| (digit % 10).to_string());
             assert!(replace(&client, &new) == text(&old));
