@@ -12,11 +12,14 @@ pub(crate) struct Context {
     pub settings: Settings,
     pub counters: Counters,
     pub alarm: Alarm,
+    /// Raised on meeting a server, or a new run of one, which may lack what was stored before.
+    pub new_server: Alarm,
 }
 
 impl Context {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, counters: Counters::default(), alarm: Alarm::default() }
+        let (counters, alarm, new_server) = Default::default();
+        Self { settings, counters, alarm, new_server }
     }
 }
 

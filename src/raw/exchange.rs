@@ -167,7 +167,8 @@ impl Core {
         send: impl Fn(Moment) -> Result<()>,
     ) -> Result<()> {
         let patience = grant.valid_until().remaining().clamp(TWO_TRIES, OUTAGE_LIMIT);
-        let limit = Moment::after(patience);
+        let began = Moment::now();
+        let limit = began + patience;
         let upload = TIME_PER_BYTE * value.size() as u32;
         let mut doubt = None;
         let outcome = retry(limit, |deadline| {
@@ -186,10 +187,12 @@ impl Core {
             (Ok(()), _) => Ok(()),
             (Err(error), None) => Err(error),
             (Err(Error::LeaseLost), Some(doubt)) => {
-                // No late packet can store it now, so an older version settles the doubt.
+                // No late packet can store it now, so an older version settles the doubt, unless
+                // the server may have had the value and lost it.
                 let found = self.backend.load(&grant.ticket.name, Moment::after(IO_TIMEOUT));
                 let is_older = found.is_ok_and(|found| found.version < value.version);
-                Err(if is_older { Error::LeaseLost } else { doubt })
+                let is_settled = is_older && self.context.new_server.last() < began;
+                Err(if is_settled { Error::LeaseLost } else { doubt })
             }
             (Err(_), Some(doubt)) => Err(doubt),
         }

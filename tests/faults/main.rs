@@ -64,7 +64,7 @@ fn guarantees_hold_under_a_short_schedule() {
 #[test]
 #[ignore = "takes ten minutes"]
 fn guarantees_hold_under_a_long_schedule() {
-    let reports = run_everywhere(fastrand::u64(..1_000_000), 540);
+    let reports = run_everywhere(fastrand::u64(..1_000_000), 600);
     let acquisitions: usize = reports.iter().map(|report| report.verdict.acquisitions).sum();
     let faults: usize = reports.iter().map(Report::fault_count).sum();
     println!("\n{acquisitions} acquisitions, {faults} faults, no violation");

@@ -97,3 +97,26 @@ fn client_listens_on_a_shard_before_it_asks_there() {
     asks.dedup();
     assert_eq!(asks, [(0, true), (1, true), (2, true)]);
 }
+
+/// An older version on the server was taken as proof that an unanswered store had not happened. But
+/// the server had restarted, and another holder had read the value before that.
+#[test]
+fn store_that_a_restart_has_undone_is_not_reported_as_never_stored() {
+    let server = Redis::start();
+    let proxy = Proxy::start(server.port());
+    let stock = |url: String| DistMutex::shared(&Client::connect(url).unwrap(), "stock", 0);
+    let mut held = stock(proxy.url()).claim().unwrap();
+    *held = 1;
+
+    proxy.refuse();
+    let reply = proxy.on(operation("release"), Fault::DropReplyAndCut);
+    let unlocking = std::thread::spawn(|| held.unlock());
+    reply.wait();
+    assert_eq!(*stock(server.url()).lock().unwrap(), 1);
+    server.restart();
+    // This waits out the grace, in which the holder would have taken its lock back.
+    assert_eq!(*stock(server.url()).lock().unwrap(), 0);
+    proxy.heal();
+    let unlocked = unlocking.join().unwrap();
+    assert!(matches!(unlocked, Err(Error::StoreUnknown(_))), "{unlocked:?}");
+}

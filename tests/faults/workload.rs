@@ -22,13 +22,21 @@ pub const SHARED_VALUES: usize = STOCKS.len() + 1;
 
 const TRY: Option<Duration> = Some(Duration::ZERO);
 
+/// The call that wrote it, and padding.
+type Value = (u64, String);
+
+/// Now and then it is large, which on Redis takes another way.
+fn value_of(call: &Call, rng: &mut Rng) -> Value {
+    (call.id, ".".repeat(if rng.u8(..8) == 0 { 70_000 } else { 0 }))
+}
+
 pub struct Workload {
     client: Client,
     recorder: Recorder,
     rng: Rng,
     /// They live long, so that they can notice a value that was rolled back.
-    stocks: [DistMutex<u64>; 2],
-    catalog: DistRwLock<u64>,
+    stocks: [DistMutex<Value>; 2],
+    catalog: DistRwLock<Value>,
 }
 
 /// Takes `$lock` by whichever of the three methods `$call` asks for. It is `None` without a guard.
@@ -92,8 +100,8 @@ fn call(names: &[impl AsRef<str>], mode: Mode, timeout: Option<Duration>) -> Cal
 
 impl Workload {
     pub fn new(client: &Client, recorder: Recorder, rng: Rng) -> Self {
-        let stocks = STOCKS.map(|name| DistMutex::shared(client, name, 0));
-        let catalog = DistRwLock::shared(client, CATALOG, 0);
+        let stocks = STOCKS.map(|name| DistMutex::shared(client, name, Value::default()));
+        let catalog = DistRwLock::shared(client, CATALOG, Value::default());
         Self { client: client.clone(), recorder, rng, stocks, catalog }
     }
 
@@ -177,13 +185,14 @@ impl Workload {
             return;
         };
         let Self { recorder, rng, .. } = self;
-        recorder.call.read = Some(*guard);
+        recorder.call.read = Some(guard.0);
         recorder.call.wrote = rng.u8(..8) > 0;
-        let value = if recorder.call.wrote { recorder.call.id } else { *guard };
+        let value = if recorder.call.wrote { value_of(&recorder.call, rng) } else { guard.clone() };
         if rng.bool() {
             *guard = value;
         } else {
-            guard.lend(|| match DistMutex::shared(&self.client, stock.name(), 0).lock() {
+            let again = DistMutex::shared(&self.client, stock.name(), Value::default());
+            guard.lend(|| match again.lock() {
                 Ok(mut nested) => {
                     recorder.call.nested_token = Some(nested.fencing_token());
                     *nested = value;
@@ -211,8 +220,8 @@ impl Workload {
         if let Some(mut guard) = take!(self, call, self.catalog, write, try_write, write_timeout) {
             let call = &mut self.recorder.call;
             call.nested_token = self.catalog.read().ok().map(|nested| nested.fencing_token());
-            (call.read, call.wrote) = (Some(*guard), true);
-            *guard = call.id;
+            (call.read, call.wrote) = (Some(guard.0), true);
+            *guard = value_of(call, &mut self.rng);
             finish(&mut self.recorder, guard, hold);
         }
     }
@@ -220,7 +229,7 @@ impl Workload {
     fn read_catalog(&mut self, timeout: Option<Duration>, hold: Duration) {
         let call = call(&[CATALOG], Mode::Read, timeout);
         if let Some(guard) = take!(self, call, self.catalog, read, try_read, read_timeout) {
-            self.recorder.call.read = Some(*guard);
+            self.recorder.call.read = Some(guard.0);
             finish(&mut self.recorder, guard, hold);
         }
     }

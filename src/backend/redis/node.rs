@@ -203,6 +203,8 @@ impl Node {
             Some((known, grace)) if *known == run => *grace,
             _ => {
                 let grace = self.grace(&mut link, &run, deadline)?;
+                // Before another thread can find the run known, and read from it.
+                self.shared.context.new_server.raise();
                 self.state.lock().run = Some((run, grace));
                 if known.is_some() {
                     self.shared.context.alarm.raise();
