@@ -159,7 +159,7 @@ macro_rules! lease_methods {
         /// Send it with each write, and have the receiver refuse one below the highest that it has
         /// seen: that stops a holder that was paused past its lease. Nested guards share one token.
         pub fn fencing_token(&self) -> u64 {
-            self.$($entry).+.hold().token
+            self.$($entry).+.hold().token()
         }
 
         /// Checks, without I/O, that the lock is still held.

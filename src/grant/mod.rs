@@ -83,6 +83,10 @@ impl Grant {
         self.changed.notify_all();
     }
 
+    pub fn first_token(&self) -> u64 {
+        self.state.lock().token >> HANDOVER_BITS << HANDOVER_BITS
+    }
+
     /// The first holder's token.
     pub fn begin(&self, thread: &Thread) -> u64 {
         let mut state = self.state.lock();

@@ -130,7 +130,7 @@ impl Slot {
         if let Ok(Some(hold)) = &outcome {
             let waited = hold.began - waiter.arrived;
             self.core.context.counters.waits.record(waited);
-            tracing::debug!(name = ?self.name, token = hold.token, ?waited, "granted");
+            tracing::debug!(name = ?self.name, token = hold.token(), ?waited, "granted");
         }
         match (ticket, &outcome) {
             (None, _) => {}

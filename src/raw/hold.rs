@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use once_cell::race::OnceBox;
 
 use super::{Core, Slot};
-use crate::backend::{Role, Stored};
+use crate::backend::{HANDOVER_BITS, Role, Stored};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Ledger};
@@ -38,7 +38,8 @@ pub(crate) enum Report {
 pub(crate) struct Hold {
     pub slot: Arc<Slot>,
     pub grant: Arc<Grant>,
-    pub token: u64,
+    /// What its token adds to the grant's first. A whole token would cost each claim 16 bytes.
+    handovers: u16,
     pub(super) began: Moment,
     /// The number of guards, zero once ended. Only the owner changes it.
     depth: AtomicU32,
@@ -74,7 +75,7 @@ impl Hold {
         Self {
             slot,
             grant,
-            token,
+            handovers: (token % (1 << HANDOVER_BITS)) as u16,
             began: Moment::now(),
             depth: AtomicU32::new(1),
             is_discarded: AtomicBool::new(false),
@@ -84,6 +85,10 @@ impl Hold {
 
     pub fn core(&self) -> &Core {
         &self.slot.core
+    }
+
+    pub fn token(&self) -> u64 {
+        self.grant.first_token() + u64::from(self.handovers)
     }
 
     pub fn depth(&self) -> u32 {
@@ -157,7 +162,7 @@ impl Hold {
     pub fn exit_removing(&self) -> Result<()> {
         // A ledger that is made here is closed before anyone can read it.
         let ledger = self.grant.ledger.get_or_init(|| Box::new(Ledger::new(Stored::default())));
-        ledger.stage(Some(Stored { version: self.token, bytes: None }));
+        ledger.stage(Some(Stored { version: self.token(), bytes: None }));
         self.vacate(false);
         self.settle(Remainder::CommitAndRelease, Report::ToCaller)
     }
@@ -192,7 +197,7 @@ impl Hold {
         if size > limit {
             return Err(Error::ValueTooLarge { size, limit });
         }
-        Ok(Some(Stored { version: self.token, bytes: Some(Arc::new(bytes)) }))
+        Ok(Some(Stored { version: self.token(), bytes: Some(Arc::new(bytes)) }))
     }
 
     fn vacate(&self, may_pass: bool) -> bool {
@@ -202,7 +207,7 @@ impl Hold {
         let held = Moment::now() - self.began;
         let is_in_use = self.slot.vacate(self, may_pass);
         self.core().context.counters.holds.record(held);
-        tracing::debug!(name = ?self.slot.name, token = self.token, ?held, "released");
+        tracing::debug!(name = ?self.slot.name, token = self.token(), ?held, "released");
         is_in_use
     }
 
@@ -213,7 +218,7 @@ impl Hold {
         match wrote.and_then(|wrote| settled.map(|()| wrote)) {
             Ok(wrote) => {
                 if let Some(value) = self.value.get() {
-                    value.stored(wrote.then_some(self.token));
+                    value.stored(wrote.then(|| self.token()));
                 }
                 Ok(())
             }
