@@ -9,12 +9,15 @@ use support::Proxy;
 use support::redis::{self, Cmd};
 
 use crate::checker::Rule;
+use crate::history::LEASE;
 use crate::run::{Plan, Report};
+use crate::schedule::{Fault, lanes};
 use crate::site::{Backend, Site};
 use crate::workers::Lock;
 
-/// Whether a fault meets a holder at the right instant is a matter of chance.
-const SEEDS: u64 = 8;
+/// Whether a fault meets a holder at the right instant is a matter of chance: for the recipe's lost
+/// write, about one in three for each run. The first run that shows it ends the test.
+const SEEDS: usize = 32;
 
 /// A release frees the lock, whoever has it.
 const NO_OWNER_CHECK: &str = "
@@ -53,9 +56,17 @@ fn mutate_scripts(proxy: &Proxy, mutation: &str) {
     });
 }
 
+/// Whether a worker is sure to be frozen for well over a lease. Without that, a wrong lock seldom
+/// loses a write.
+fn outlasts_a_lease(seed: &u64) -> bool {
+    let lanes = lanes(Backend::Redis, *seed).into_iter();
+    let mut steps = lanes.flat_map(|lane| lane.steps.take(lane.least_steps));
+    steps.any(|step| step.fault == Fault::FreezeWorker && step.lasts > LEASE * 5 / 4)
+}
+
 fn assert_caught(lock: Lock, sabotage: fn(&Proxy), rules: &[Rule]) {
     let mut uncaught = rules.to_vec();
-    for seed in 1..=SEEDS {
+    for seed in (1..).filter(outlasts_a_lease).take(SEEDS) {
         let plan = Plan { lock, sabotage, ..Plan::new(Backend::Redis, seed, Duration::ZERO) };
         let report = plan.run(&Site::start(plan.backend));
         println!("{}\n{report}", Report::HEADER);
