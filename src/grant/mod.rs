@@ -87,28 +87,24 @@ impl Grant {
         self.state.lock().token >> HANDOVER_BITS << HANDOVER_BITS
     }
 
-    /// The first holder's token.
-    pub fn begin(&self, thread: &Thread) -> u64 {
-        let mut state = self.state.lock();
-        state.thread = thread.clone();
-        state.token
+    /// Names the first holder.
+    pub fn begin(&self, thread: &Thread) {
+        self.state.lock().thread = thread.clone();
     }
 
-    /// A further holder's token, if enough is left of the turn, the tokens and the lease.
-    pub fn pass_to(&self, thread: &Thread, alarm: Moment, now: Moment) -> Option<u64> {
+    /// Counts a further hand-over, if enough is left of the turn, the tokens and the lease.
+    pub fn pass_to(&self, thread: &Thread, alarm: Moment, now: Moment) -> Option<u16> {
         let mut state = self.state.lock();
         let token = state.token + 1;
+        let handovers = (token % (1 << HANDOVER_BITS)) as u16;
         let lease = self.ticket.lease;
-        if now >= self.turn_ends
-            || token.trailing_zeros() >= HANDOVER_BITS
-            || !state.term.is_fresh(lease, alarm, now)
-        {
+        if now >= self.turn_ends || handovers == 0 || !state.term.is_fresh(lease, alarm, now) {
             return None;
         }
         state.term.restart_hold(lease, now);
         state.token = token;
         state.thread = thread.clone();
-        Some(token)
+        Some(handovers)
     }
 
     /// A request to keep the lease up, or with `restart` to begin a fixed one again.

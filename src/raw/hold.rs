@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use once_cell::race::OnceBox;
 
 use super::{Core, Slot};
-use crate::backend::{HANDOVER_BITS, Role, Stored};
+use crate::backend::{Role, Stored};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Ledger};
@@ -71,11 +71,11 @@ enum Remainder {
 }
 
 impl Hold {
-    pub(super) fn new(slot: Arc<Slot>, grant: Arc<Grant>, token: u64) -> Self {
+    pub(super) fn new(slot: Arc<Slot>, grant: Arc<Grant>, handovers: u16) -> Self {
         Self {
             slot,
             grant,
-            handovers: (token % (1 << HANDOVER_BITS)) as u16,
+            handovers,
             began: Moment::now(),
             depth: AtomicU32::new(1),
             is_discarded: AtomicBool::new(false),

@@ -114,8 +114,8 @@ impl Slot {
             state.line().is_draining = true;
             return false;
         }
-        let token = grant.begin(&head.thread);
-        self.seat_head(state, grant, token);
+        grant.begin(&head.thread);
+        self.seat_head(state, grant, 0);
         if grant.ticket.role == Role::Read {
             state.open = Some(grant.clone());
             self.seat_readers(state);
@@ -153,17 +153,17 @@ impl Slot {
 
     /// Starts the head of the line on a grant that has had a holder, and returns whether it could.
     fn pass(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>) -> bool {
-        let token = (state.head())
+        let handovers = (state.head())
             .filter(|head| head.can_use(&grant.ticket) && state.has_room_for(head.want.role))
             .and_then(|head| {
                 grant.pass_to(&head.thread, self.core.context.alarm.last(), Moment::now())
             });
-        token.inspect(|&token| self.seat_head(state, grant, token)).is_some()
+        handovers.inspect(|&handovers| self.seat_head(state, grant, handovers)).is_some()
     }
 
-    fn seat_head(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>, token: u64) {
+    fn seat_head(self: &Arc<Self>, state: &mut State, grant: &Arc<Grant>, handovers: u16) {
         let head = state.line().waiters.pop_front().expect("the caller has seen the head");
-        let hold = Arc::new(Hold::new(self.clone(), grant.clone(), token));
+        let hold = Arc::new(Hold::new(self.clone(), grant.clone(), handovers));
         grant.users.fetch_add(1, Relaxed);
         state.role = grant.ticket.role;
         state.holders += 1;
