@@ -2,13 +2,13 @@
 //!
 //! Each process reports the spans in which its lease was valid, on the machine's monotonic clock.
 
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
 use distmutex::{DistRwLock, DistSemaphore, Lease, LeaseWatch};
 use fastrand::Rng;
 use nix::time::ClockId;
-use support::{Child, Parent};
+use support::{Child, Parent, wait_until};
 
 use crate::frame::{BRIEF, Site};
 
@@ -63,7 +63,7 @@ fn permit_holder(site: &Site, parent: &Parent) {
 }
 
 /// The most places that were taken at one moment, while processes were killed and replaced.
-fn most_places_taken(spawn: impl Fn() -> Child) -> i32 {
+fn most_places_taken(places: i32, spawn: impl Fn() -> Child) -> i32 {
     let mut random = Rng::with_seed(5);
     let mut spans = Vec::new();
     let start = |seed: u64| {
@@ -81,11 +81,21 @@ fn most_places_taken(spawn: impl Fn() -> Child) -> i32 {
         *victim = start(10 + round);
         spans.extend([(); 10].map(|()| victim.receive()));
     }
+    // On a slow back end, short holds may take a while to coincide.
+    wait_until("every place to be taken at once", || {
+        for child in &children {
+            spans.extend(iter::from_fn(|| child.receive_timeout(Duration::ZERO)));
+        }
+        peak(&spans) >= places
+    });
     for mut child in children {
         child.kill();
         spans.extend(child.remaining_lines());
     }
+    peak(&spans)
+}
 
+fn peak(spans: &[String]) -> i32 {
     let mut changes = Vec::new();
     for span in spans {
         let span: Vec<i128> = span.split(' ').map(|number| number.parse().unwrap()).collect();
@@ -100,11 +110,11 @@ fn most_places_taken(spawn: impl Fn() -> Child) -> i32 {
 }
 
 fn writer_is_never_beside_another_holder(site: &Site) {
-    assert_eq!(most_places_taken(|| spawn!(site, reader_and_writer)), READERS);
+    assert_eq!(most_places_taken(READERS, || spawn!(site, reader_and_writer)), READERS);
 }
 
 fn permits_are_never_exceeded(site: &Site) {
-    assert_eq!(most_places_taken(|| spawn!(site, permit_holder)), PERMITS);
+    assert_eq!(most_places_taken(PERMITS, || spawn!(site, permit_holder)), PERMITS);
 }
 
 workers!(reader_and_writer, permit_holder);
